@@ -1,0 +1,1 @@
+"""Find, read and write CT scans. Nothing here knows of networks."""

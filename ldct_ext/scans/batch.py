@@ -1,0 +1,121 @@
+"""Everything under an input path: what to do, doing it, and what came of it."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ldct_ext.errors import InputError, one_line
+from ldct_ext.scans.derived import Derivation
+from ldct_ext.scans.discovery import find_series
+from ldct_ext.scans.jobs import Job, SeriesJob, VolumeJob, Written
+from ldct_ext.scans.series import grouped
+from ldct_ext.scans.stack import Process
+from ldct_ext.scans.volumes import is_volume
+
+
+@dataclass
+class Summary:
+    written: list[Written] = field(default_factory=list)
+    skipped: dict[Path, str] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = []
+        for paths in grouped(self.skipped, lambda path: (path.parent, self.skipped[path])):
+            where = paths[0] if len(paths) == 1 else f"{len(paths)} files in {paths[0].parent}"
+            lines.append(f"Skipped {where}: {self.skipped[paths[0]]}")
+        for item in self.written:
+            stacks = f" in {len(item.stacks)} stacks" if len(item.stacks) > 1 else ""
+            note = "" if item.axial else " (not axial; the shipped weights were trained on axial slices)"
+            wrote = f"Wrote {item.path}: {sum(item.stacks)} slices{stacks}{note}"
+            lines.append(wrote if item.stacks else f"Already done: {item.path}")
+        new = [item for item in self.written if item.stacks]
+        lines.append(
+            f"{len(new)} series written ({sum(sum(item.stacks) for item in new)} slices), "
+            f"{len(self.written) - len(new)} already done, "
+            f"{len(self.skipped)} files skipped, {len(self.failures)} failed"
+        )
+        return "\n".join(map(one_line, lines))
+
+
+class Batch:
+    """The jobs that turn `source` into `target`. Under torchrun, each process takes its own share of them."""
+
+    def __init__(
+        self, source: Path, target: Path, process: Process, derivation: Derivation, overwrite: bool = False
+    ) -> None:
+        self.process, self.derivation, self.overwrite = process, derivation, overwrite
+        self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self.summary = Summary()
+        jobs = [VolumeJob(source, target)] if is_volume(source) else self._plan(source, target)
+        self.jobs = jobs[self.rank :: self.ranks]
+
+    def _plan(self, source: Path, target: Path) -> list[Job]:
+        inventory = find_series(source)
+        if target.is_file() or is_volume(target):
+            raise InputError(f"{target}: the output for DICOM or a folder must be a folder")
+        root = source if source.is_dir() else source.parent
+        jobs: list[Job] = []
+        for series in inventory.series:
+            if series.derivation.startswith(self.derivation.command):
+                inventory.skipped |= {
+                    frame.path: f"already the result of {self.derivation.command}" for frame in series.frames
+                }
+                continue
+            # The name is a number and a hash, so that no header text reaches a path.
+            name = f"series-{abs(series.number)}-{hashlib.sha256(series.uid.encode()).hexdigest()[:10]}"
+            jobs.append(SeriesJob(series, target / series.folder.relative_to(root) / name))
+        own_output = target.resolve() if root.resolve() in target.resolve().parents else None
+        for path in [path for path in inventory.skipped if is_volume(path)]:
+            if own_output and path.resolve().is_relative_to(own_output):
+                inventory.skipped[path] = "inside the output folder"
+            else:
+                del inventory.skipped[path]
+                jobs.append(VolumeJob(path, target / path.relative_to(root)))
+        if not jobs and not inventory.failures:
+            reasons = "; ".join(sorted(set(inventory.skipped.values()))) or "it is empty"
+            raise InputError(f"{source}: no CT slices to process: {reasons}")
+        self.summary = Summary([], inventory.skipped, inventory.failures)
+        return jobs
+
+    def do(self, job: Job, tick: Callable[[], object] = lambda: None) -> None:
+        """Run one job. Its failure is recorded, and does not stop the others."""
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="pydicom")  # they quote header values
+                self.summary.written.append(job.run(self.process, self.derivation, self.overwrite, tick))
+        except InputError as error:
+            self.summary.failures.append(str(error))
+        except OSError as error:
+            self.summary.failures.append(
+                f"{job.target}: cannot be written: {error.strerror or one_line(error).split(' Traceback')[0]}"
+            )
+        except Exception as error:
+            self.summary.failures.append(f"{job.source}: failed with {type(error).__name__}: {one_line(error)[:200]}")
+
+    def run(self, progress: bool = False) -> Summary:
+        counts = [len(job.series.frames) for job in self.jobs if isinstance(job, SeriesJob)]
+        total = sum(counts) if len(counts) == len(self.jobs) else None
+        with tqdm(total=total, unit="slice", disable=not progress or self.rank > 0, mininterval=0.5) as bar:
+            for job in self.jobs:
+                self.do(job, bar.update)
+        return self.finish()
+
+    def finish(self) -> Summary:
+        """Wait for the other ranks, since torchrun kills them all when one exits with an error."""
+        if self.ranks == 1:
+            return self.summary
+        import torch.distributed as distributed
+
+        distributed.init_process_group("gloo", timeout=timedelta(days=30))
+        parts = [Summary()] * self.ranks
+        distributed.all_gather_object(parts, self.summary)
+        distributed.destroy_process_group()
+        failures = dict.fromkeys(failure for part in parts for failure in part.failures)
+        return Summary([item for part in parts for item in part.written], self.summary.skipped, list(failures))

@@ -1,0 +1,90 @@
+"""What every scan format is reduced to: an ordered run of slices in HU."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ldct_ext.errors import InputError
+
+MAX_MATRIX = 4096
+MAX_NEIGHBOUR_GAP_MM = 5.5
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Parallel slices of one acquisition, in order along their normal, read one at a time."""
+
+    read: Callable[[int], np.ndarray]
+    shape: tuple[int, int]
+    spacing: tuple[float, float]  # mm between rows, and between columns
+    origins: np.ndarray  # of each slice's first pixel, in patient (LPS) millimetres
+    normal: np.ndarray
+    joined: Sequence[bool]  # whether slice i touches slice i + 1
+    thickness: float | None = None
+    uid: str = ""  # of the first DICOM image
+    source_uid: str = ""  # of the image that it was derived from
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.read, range(len(self)))
+
+    @property
+    def positions(self) -> np.ndarray:
+        return self.origins @ self.normal
+
+    @property
+    def is_axial(self) -> bool:
+        return bool(np.abs(self.normal).argmax() == 2)
+
+    def overlaps(self) -> np.ndarray:
+        """The share of each slice's thickness that the next one covers too."""
+        return (1 - np.diff(self.positions) / (self.thickness or 1e-9)).clip(min=0) * np.array(self.joined, dtype=bool)
+
+    def neighbours(self, index: int) -> list[int | None]:
+        """The index between those of its neighbours, with None where there is none."""
+        before = index - 1 if index > 0 and self.joined[index - 1] else None
+        after = index + 1 if index + 1 < len(self) and self.joined[index] else None
+        return [before, index, after]
+
+    def neighbourhood(self, index: int, read: Callable[[int], np.ndarray]) -> np.ndarray:
+        """The slice between its neighbours. One that does not exist is all NaN."""
+        missing = np.full(self.shape, np.nan, dtype=np.float32)
+        return np.stack([missing if n is None else read(n) for n in self.neighbours(index)])
+
+
+Process = Callable[[Stack], Iterator[np.ndarray]]
+
+
+def touching(origins: np.ndarray, normal: np.ndarray, thickness: float | None = None) -> list[bool]:
+    """Which consecutive slices are neighbours: none missing between them, and not sheared by a tilted gantry."""
+    steps = np.array([b - a for a, b in pairwise(origins)]).reshape(-1, 3)
+    gaps = steps @ normal
+    if not len(gaps):
+        return []
+    shear = np.linalg.norm(steps - np.outer(gaps, normal), axis=1)
+    widest = min(MAX_NEIGHBOUR_GAP_MM, 1.5 * np.median(gaps), 1.1 * (thickness or np.inf))
+    return list((gaps > 0) & (gaps <= widest) & (shear < 0.25))
+
+
+def check_matrix(shape: Sequence[int], name: object) -> None:
+    if not all(0 < size <= MAX_MATRIX for size in shape):
+        raise InputError(f"{name}: slices of {shape[0]}x{shape[1]} are outside the limit of 1 to {MAX_MATRIX} a side")
+
+
+def array_stack(hu: np.ndarray, spacing: Sequence[float]) -> Stack:
+    """A (slices, rows, columns) array. With two spacings, its slices are taken to be unrelated."""
+    *step, between_rows, between_columns = spacing
+    normal = np.array([0.0, 0.0, 1.0])
+    origins = np.outer(np.arange(len(hu)), normal) * (step[0] if step else 2 * MAX_NEIGHBOUR_GAP_MM)
+    return Stack(
+        read=lambda index: np.ascontiguousarray(hu[index], dtype=np.float32),
+        shape=hu.shape[1:],
+        spacing=(between_rows, between_columns),
+        origins=origins,
+        normal=normal,
+        joined=touching(origins, normal),
+    )

@@ -1,0 +1,76 @@
+"""CT numbers: their range, the pixels that are not measurements, and how files store them."""
+
+import numpy as np
+
+from ldct_ext.errors import InputError
+
+AIR_HU = -1000.0
+FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # the range of 12-bit CT
+PADDING_HU = -1500.0  # noise in air stays above this, and padding values start here
+
+
+def check_hounsfield(lowest: float, highest: float, name: object) -> None:
+    """Refuse a scan whose range shows that it was normalised, offset or is not CT."""
+    if not np.isfinite([lowest, highest]).all():
+        raise InputError(f"{name}: holds NaN or infinite values")
+    if lowest > -20 or highest < FLOOR_HU - 1:
+        raise InputError(
+            f"{name}: values from {lowest:g} to {highest:g} are not Hounsfield units (air is -1000, fat -100, water 0)"
+        )
+
+
+def padding(hu: np.ndarray) -> np.ndarray:
+    """Pixels outside the field of view, whatever the header says: constant runs from the ends of each row."""
+    corners = (hu[:3, :3], hu[:3, -3:], hu[-3:, :3], hu[-3:, -3:])
+    values = [corner[0, 0] for corner in corners if not np.ptp(corner) and not AIR_HU < corner[0, 0] <= CEILING_HU]
+    if not values:
+        return np.zeros(hu.shape, dtype=bool)
+    same = hu == min(values)
+    return np.logical_and.accumulate(same, axis=1) | np.logical_and.accumulate(same[:, ::-1], axis=1)[:, ::-1]
+
+
+def measured(hu: np.ndarray) -> np.ndarray:
+    """The pixels that may be changed: all but padding, and metal at or past the top of the scale."""
+    return (hu > PADDING_HU) & (hu < CEILING_HU) & ~padding(hu)
+
+
+def keep_unmeasured(original: np.ndarray, processed: np.ndarray) -> np.ndarray:
+    """The processed slice, with padding and metal put back, and clipped where the scanner clips."""
+    changeable = measured(original)
+    clipped = not np.any(changeable & (original < FLOOR_HU))
+    return np.where(changeable, processed.clip(FLOOR_HU if clipped else PADDING_HU + 1, CEILING_HU), original)
+
+
+def in_range(hu: np.ndarray) -> np.ndarray:
+    """The slice inside the range that networks know, with its padding turned to air."""
+    outside = (hu <= PADDING_HU) | (padding(hu) & (hu > CEILING_HU))
+    return np.where(outside, np.float32(FLOOR_HU), hu.clip(max=CEILING_HU))
+
+
+def mirrored_into_padding(hu: np.ndarray) -> np.ndarray:
+    """The slice in range, with its padding a reflection of the image, so that the field's edge leaves no ring."""
+    result, outside = in_range(hu), padding(hu)
+    places = np.nonzero(outside)
+    steps = []
+    for axis, size in enumerate(hu.shape):
+        place, line = places[axis], places[1 - axis]
+        first, last = outside.argmin(axis)[line], size - 1 - np.flip(outside, axis).argmin(axis)[line]
+        source = np.where(place < first, 2 * first - 1 - place, 2 * last + 1 - place).clip(first, last)
+        beyond = (place < first) | (place > last)
+        steps.append(np.where(beyond, source - place, max(hu.shape)))
+    # Reflect along the column or the row, whichever reaches the image sooner.
+    vertical, horizontal = steps
+    by_column = np.abs(vertical) < np.abs(horizontal)
+    horizontal[by_column | (horizontal == max(hu.shape))] = 0
+    result[places] = result[places[0] + vertical * by_column, places[1] + horizontal]
+    return result
+
+
+def to_stored(hu: np.ndarray, slope: float, intercept: float, dtype: np.dtype, bits: int | None = None) -> np.ndarray:
+    """HU as a file stores them: integers are rounded, and held inside their `bits` so that none wraps."""
+    values = (hu.astype(np.float64) - intercept) / slope
+    if dtype.kind == "f":
+        return values.astype(dtype)
+    count = 2 ** (bits or 8 * dtype.itemsize)
+    lowest = -count // 2 if dtype.kind == "i" else 0
+    return values.round().clip(lowest, lowest + count - 1).astype(dtype)

@@ -1,0 +1,58 @@
+"""Write processed slices as a new DICOM series."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from pydicom import Dataset
+
+from ldct_ext.scans.derived import Derivation, DerivedSeries
+from ldct_ext.scans.frames import Frame, read_dataset
+from ldct_ext.scans.values import to_stored
+
+
+class SeriesWriter:
+    """One file for each source file. The frames of a multi-frame image wait on disk until its last one comes."""
+
+    def __init__(self, folder: Path, frames: list[Frame], derivation: Derivation) -> None:
+        self.folder, self.series = folder, DerivedSeries(derivation)
+        self.remaining = Counter(frame.path for frame in frames)
+        self.unfinished: dict[Path, tuple[Dataset, IO[bytes]]] = {}
+        self.written = 0
+        folder.mkdir()
+
+    def add(self, frame: Frame, before: np.ndarray, after: np.ndarray) -> None:
+        if frame.index is None:
+            header = read_dataset(frame.path)
+            self._save(header, _pixel_bytes(header, frame, before, after))
+            return
+        if frame.path not in self.unfinished:
+            self.unfinished[frame.path] = read_dataset(frame.path), tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
+        header, pixels = self.unfinished[frame.path]
+        data = _pixel_bytes(header, frame, before, after)
+        pixels.seek(frame.index * len(data))
+        pixels.write(data)
+        self.remaining[frame.path] -= 1
+        if not self.remaining[frame.path]:
+            with self.unfinished.pop(frame.path)[1]:
+                pixels.seek(0)
+                self._save(header, pixels)
+
+    def _save(self, header: Dataset, pixels: bytes | IO[bytes]) -> None:
+        image = self.series.derive(header)
+        image.add_new("PixelData", "OW" if image.BitsAllocated > 8 else "OB", pixels)
+        self.written += 1
+        image.save_as(self.folder / f"{self.written:05d}.dcm", enforce_file_format=True)
+
+
+def _pixel_bytes(header: Dataset, frame: Frame, before: np.ndarray, after: np.ndarray) -> bytes:
+    dtype = np.dtype(f"<{'i' if header.PixelRepresentation else 'u'}{header.BitsAllocated // 8}")
+    stored = to_stored(after, frame.slope, frame.intercept, dtype, header.BitsStored)
+    if isinstance(first := header.get("PixelPaddingValue"), int):
+        # Vendors write a signed padding value as unsigned, so it is read as the pixels are.
+        limits = np.array([first, header.get("PixelPaddingRangeLimit", first)]).astype(dtype)
+        original = to_stored(before, frame.slope, frame.intercept, dtype)
+        stored = np.where((original >= limits.min()) & (original <= limits.max()), original, stored)
+    return stored.tobytes()
