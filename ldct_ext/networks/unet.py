@@ -1,0 +1,114 @@
+"""The backbone of both bundles."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ldct_ext.networks.layers import CBAM, TAM, SobelBlock, spread
+
+TIME_FEATURES = 32
+
+
+def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    rows, columns = -images.shape[-2] % multiple, -images.shape[-1] % multiple
+    return F.pad(images, [0, columns, 0, rows], mode="replicate") if rows + columns else images
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.second(self.first(features).relu_()).add_(features)
+
+
+class Stage(nn.Module):
+    """A change of resolution, the time embedding and any skip connection, then residual blocks."""
+
+    def __init__(self, resample: nn.Module, channels: int, blocks: int) -> None:
+        super().__init__()
+        self.resample = resample
+        self.blocks = nn.Sequential(*(Residual(channels) for _ in range(blocks)))
+
+    def forward(self, features: Tensor, embedding: Tensor, skip: Tensor | None = None) -> Tensor:
+        features = self.resample(features)
+        features = features.add_(spread(embedding, features))
+        return self.blocks(features if skip is None else features.add_(skip))
+
+
+class UNet(nn.Module):
+    """A U-Net without normalisation, so that patches train it for whole slices. Its output starts at zero.
+
+    Args:
+        full_resolution: the layout of CoreDiff and the CECDM paper: a first level at full resolution, and average
+            pooling. Otherwise a strided stem and a pixel-shuffle head keep all the work at half resolution or less.
+        sobel_groups: sets of four edge maps to add to the input.
+        pooling_window: the side, in input pixels, of the tiles that CBAM and TAM pool over; 0 for the whole image.
+    """
+
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        in_channels: int,
+        widths: Sequence[int] = (24, 48, 96),
+        blocks: int = 1,
+        full_resolution: bool = False,
+        sobel_groups: int = 0,
+        cbam: bool = False,
+        tam: bool = False,
+        pooling_window: int = 0,
+    ) -> None:
+        super().__init__()
+        fold = 1 if full_resolution else 2
+        self.multiple = max(4, fold * 2 ** (len(widths) - 1))
+        self.stage_widths = [*widths, *widths[-2::-1]]
+
+        def down(narrow: int, wide: int) -> nn.Module:
+            if full_resolution:
+                return nn.Sequential(nn.AvgPool2d(2), nn.Conv2d(narrow, wide, 1))
+            return nn.Conv2d(narrow, wide, 2, stride=2)
+
+        def up(level: int) -> nn.Module:
+            window = pooling_window // (fold * 2**level)
+            attention = CBAM(widths[level], window) if cbam else nn.Identity()
+            return nn.Sequential(attention, nn.ConvTranspose2d(widths[level], widths[level - 1], 2, stride=2))
+
+        self.edges = SobelBlock(in_channels, sobel_groups) if sobel_groups else nn.Identity()
+        stem = nn.Conv2d(in_channels + 4 * sobel_groups, widths[0], 2 + fold, stride=fold, padding=1)
+        self.encoder = nn.ModuleList(
+            [Stage(stem, widths[0], blocks), *(Stage(down(a, b), b, blocks) for a, b in pairwise(widths))]
+        )
+        self.decoder = nn.ModuleList(Stage(up(n), widths[n - 1], blocks) for n in range(len(widths) - 1, 0, -1))
+        self.head = nn.Conv2d(widths[0], fold**2, 3, padding=1)
+        self.unfold = nn.PixelShuffle(fold)
+        for parameter in self.head.parameters():
+            nn.init.zeros_(parameter)
+
+        self.register_buffer("frequencies", torch.logspace(-1, 1.5, TIME_FEATURES // 2), persistent=False)
+        self.time = nn.Sequential(nn.Linear(TIME_FEATURES, 64), nn.SiLU(), nn.Linear(64, sum(self.stage_widths)))
+        self.tam = TAM(sum(self.stage_widths), pooling_window) if tam else None
+
+    def forward(self, images: Tensor, time: Tensor, context: Tensor | None = None) -> Tensor:
+        """`time`, from 0 to 1, has one value for the batch or one for each image. `context` switches TAM on."""
+        angles = time.view(-1, 1) * self.frequencies
+        embedding = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))[:, :, None, None]
+        if self.tam is not None:  # noqa: SIM102 (TorchScript needs the two tests apart)
+            if context is not None:
+                embedding = self.tam(embedding, pad_to_multiple(context, self.multiple))
+        embeddings = list(embedding.split(self.stage_widths, dim=1))
+
+        features = self.edges(pad_to_multiple(images, self.multiple).contiguous(memory_format=torch.channels_last))
+        skips: list[Tensor] = []
+        for stage in self.encoder:
+            features = stage(features, embeddings.pop(0))
+            skips.append(features)
+        skips.pop()
+        for stage in self.decoder:
+            features = stage(features, embeddings.pop(0), skips.pop())
+        return self.unfold(self.head(features))[:, :, : images.shape[-2], : images.shape[-1]].float()
