@@ -1,0 +1,1 @@
+"""Training data: layouts, splits, dose simulation, the phantom and transforms."""

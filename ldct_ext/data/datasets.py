@@ -1,0 +1,129 @@
+"""Random patches for training and whole slices for validation, in memory that does not grow with the data."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from ignite import distributed
+from torch.utils.data import DataLoader, Dataset
+
+from ldct_ext.bundle import load_denoiser
+from ldct_ext.data.pairing import Case
+from ldct_ext.data.projection import Sinogram
+from ldct_ext.data.simulation import DoseSimulator
+from ldct_ext.data.texture import measure_texture
+from ldct_ext.scans.stack import Stack
+from ldct_ext.scans.values import check_hounsfield, in_range
+
+
+@dataclass(frozen=True)
+class Slice:
+    full: np.ndarray
+    low: np.ndarray | None
+    sinogram: Sinogram | None  # these two are for simulating a lower dose
+    own_noise: float
+
+
+def _locate(cases: Sequence[Case], number: int) -> tuple[int, int]:
+    for case_number, case in enumerate(cases):
+        if number < len(case.full):
+            return case_number, number
+        number -= len(case.full)
+    raise IndexError(number)
+
+
+class PatchDataset(Dataset):
+    """Item i is a random patch that depends on the seed and i alone, so a resumed run sees what it would have seen.
+
+    Args:
+        transform: cuts the patch and lowers its dose. It is given whole slices, and the item's generator as "rng".
+        neighbours: whether "image" has the slices before and after, too.
+        teacher: a bundle that first removes most of the routine-dose scans' own noise.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Case],
+        transform: Callable[[dict], dict],
+        neighbours: bool = False,
+        seed: int = 0,
+        cache_slices: int = 640,
+        teacher: str | None = None,
+    ) -> None:
+        self.data, self.transform, self.neighbours, self.seed = data, transform, neighbours, seed
+        self.slice_count = sum(len(case.full) for case in data)
+        self.teacher = load_denoiser(teacher, raw=True, device="cpu") if teacher else None
+        self.load = lru_cache(cache_slices)(self._load)
+        self.patches_per_slice = 1 if self.slice_count <= cache_slices else 4  # spreads the cost of decoding
+
+    def _load(self, case_number: int, index: int) -> Slice:
+        case = self.data[case_number]
+        full = in_range(case.full.read(index))
+        if case.low:
+            return Slice(full, in_range(case.low.read(index)), None, 0.0)
+        if self.teacher:
+            full = self.teacher.denoise_slices([case.full.neighbourhood(index, case.full.read)], case.full.spacing)[0]
+            full = in_range(full)
+        texture = measure_texture(full)
+        return Slice(
+            full, None, Sinogram.of(full, float(np.mean(case.full.spacing))), texture.deviation if texture else 0
+        )
+
+    def __getitem__(self, item: int) -> dict[str, torch.Tensor]:
+        number = np.random.default_rng([self.seed, item // self.patches_per_slice]).integers(self.slice_count)
+        case_number, index = _locate(self.data, int(number))
+        stack = self.data[case_number].full
+        indices = stack.neighbours(index) if self.neighbours else [index]
+        centre = self.load(case_number, index)
+        slices = [None if n is None else self.load(case_number, n) for n in indices]
+        sample: dict[str, Any] = {
+            "rng": np.random.default_rng([self.seed, item, 1]),
+            "full": [s and s.full for s in slices],
+            "low": [s and s.low for s in slices] if centre.low is not None else None,
+            "sinogram": centre.sinogram,
+            "own_noise": centre.own_noise,
+            "spacing": float(np.mean(stack.spacing)),
+        }
+        return self.transform(sample)
+
+
+def step_loader(
+    dataset: PatchDataset, batch_size: int, first: int, last: int, workers: int | None = None
+) -> DataLoader:
+    """This rank's batches for steps `first` to `last`. By default, workers take the cores that a GPU leaves idle."""
+    if workers is None:
+        workers = min(8, (os.cpu_count() or 1) // torch.cuda.device_count()) if torch.cuda.is_available() else 0
+    ranks, rank = distributed.get_world_size(), distributed.get_rank()
+    starts = range((first * ranks + rank) * batch_size, last * ranks * batch_size, ranks * batch_size)
+    batches = [range(start, start + batch_size) for start in starts]
+    context = "fork" if workers else None  # the dataset holds open volumes and closures, which cannot be pickled
+    return DataLoader(dataset, batch_sampler=batches, num_workers=workers, multiprocessing_context=context)  # type: ignore[arg-type]
+
+
+class SliceDataset(Dataset):
+    """`count` evenly spread whole slices. A scan without a partner is simulated to quarter dose."""
+
+    def __init__(self, data: Sequence[Case], count: int = 8, neighbours: bool = False) -> None:
+        total = sum(len(case.full) for case in data)
+        count = min(count, total)
+        self.data, self.neighbours = data, neighbours
+        self.chosen = [_locate(data, int((n + 0.5) * total / count)) for n in range(count)]
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, item: int) -> dict[str, torch.Tensor]:
+        case_number, index = self.chosen[item]
+        case = self.data[case_number]
+        full = in_range(case.full.read(index))
+        check_hounsfield(full.min(), full.max(), "a validation slice")
+        low: Stack = case.low or DoseSimulator(0.25).lowered(case.full)
+        image = low.neighbourhood(index, lambda n: in_range(low.read(n)))
+        return {
+            "image": torch.from_numpy(image if self.neighbours else image[1:2]),
+            "label": torch.from_numpy(full[None]),
+        }
