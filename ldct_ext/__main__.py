@@ -1,0 +1,3 @@
+from ldct_ext.cli import main
+
+main()

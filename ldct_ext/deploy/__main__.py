@@ -1,0 +1,3 @@
+from ldct_ext.deploy.app import main
+
+main()
