@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from ldct_ext.cli import main
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def ldct(capsys):
+    """Run the command line in this process. Returns its output, or with fails=True its error."""
+
+    def run(*arguments, fails=False):
+        words = [str(argument) for argument in arguments]
+        if not fails:
+            main(words)
+            return capsys.readouterr().out
+        with pytest.raises(SystemExit) as exit_info:
+            main(words)
+        assert isinstance(exit_info.value.code, str)
+        return exit_info.value.code
+
+    return run

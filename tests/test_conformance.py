@@ -1,0 +1,39 @@
+"""Other people's tools on what we write."""
+
+import shutil
+import subprocess
+
+import nibabel
+import numpy as np
+import pytest
+from made import ct_image, ct_series, enhanced_ct, hu_in, noisy, save
+
+import ldct_ext
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+def errors(path):
+    report = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace").stderr
+    assert "CTImage" in report
+    return {line for line in report.splitlines() if line.startswith("Error")}
+
+
+@needs("dciodvfy")
+@pytest.mark.parametrize("image", [ct_image(noisy()), enhanced_ct([noisy()] * 2, [0, 2])], ids=["classic", "enhanced"])
+def test_dciodvfy_finds_no_new_error(tmp_path, image):
+    (written,) = ldct_ext.denoise(save(image, tmp_path / "in.dcm"), tmp_path / "out").written
+    assert errors(written.path / "00001.dcm") <= errors(tmp_path / "in.dcm")
+
+
+@needs("dcm2niix")
+def test_dcm2niix_reads_the_inputs_geometry(tmp_path):
+    source = ct_series(tmp_path / "in")
+    (written,) = ldct_ext.denoise(source, tmp_path / "out").written
+    for name, folder in (("before", source), ("after", written.path)):
+        subprocess.run(["dcm2niix", "-f", name, "-o", tmp_path, folder], check=True)
+    before, after = (nibabel.load(tmp_path / f"{name}.nii") for name in ("before", "after"))
+    assert np.array_equal(before.affine, after.affine)
+    assert np.array_equal(after.get_fdata().T[:, ::-1], hu_in(written.path))

@@ -1,0 +1,140 @@
+"""Bad input, interrupted runs, and what must never be overwritten."""
+
+import errno
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pydicom
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from made import ct_image, ct_series, hu_in, images_in, noisy, save
+
+import ldct_ext
+from ldct_ext.bundle import copy_bundle
+from ldct_ext.scans.discovery import find_series
+
+
+def test_missing_and_empty_input(tmp_path, ldct):
+    assert "absent: no such file" in ldct("denoise", tmp_path / "absent", tmp_path / "out", fails=True)
+    (tmp_path / "notes.txt").write_text("not a scan")
+    assert "no CT slices" in ldct("denoise", tmp_path, tmp_path / "out", fails=True)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("length", [0, 100, 140, 400, 700, 2000, -2])
+def test_a_cut_file_stops_its_series_and_no_other(tmp_path, ldct, length):
+    cut = ct_series(tmp_path / "in" / "bad") / "002.dcm"
+    cut.write_bytes(cut.read_bytes()[:length])
+    ct_series(tmp_path / "in" / "good", count=2)
+    message = ldct("denoise", tmp_path / "in", tmp_path / "out", fails=True)
+    assert str(cut) in message and "\n" not in message
+    assert len([path for path in (tmp_path / "out").rglob("*") if path.is_file()]) == 2
+
+
+@given(length=st.integers(0, 900))
+def test_a_header_cut_anywhere_is_noticed(tmp_path_factory, length):
+    folder = ct_series(tmp_path_factory.mktemp("cut"), count=2)
+    (folder / "001.dcm").write_bytes((folder / "001.dcm").read_bytes()[:length])
+    inventory = find_series(folder)
+    assert not inventory.series if inventory.failures else len(inventory.series[0].frames) == 2
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [
+        ({"RescaleIntercept": 0}, "not Hounsfield"),
+        ({"RescaleSlope": None}, "RescaleSlope"),
+        ({"PixelSpacing": [0, 0]}, "PixelSpacing"),
+        ({"Rows": 60000, "Columns": 60000}, "limit"),
+        ({"NumberOfFrames": 10**9}, "limit"),
+    ],
+)
+def test_impossible_headers_are_refused_by_name(tmp_path, ldct, tags, cause):
+    message = ldct("denoise", save(ct_image(noisy(), **tags), tmp_path / "a.dcm"), tmp_path / "out", fails=True)
+    assert "a.dcm" in message and cause in message and not images_in(tmp_path / "out")
+
+
+def test_a_rerun_skips_what_is_done_and_never_overwrites(tmp_path, ldct):
+    source, target = ct_series(tmp_path / "in"), tmp_path / "in" / "out"
+    ldct("denoise", source, target)
+    first = hu_in(target)
+    ct_series(source / "more", count=1)
+    output = ldct("denoise", source, target)
+    assert "1 series written (1 slices), 1 already done" in output and "already the result" in output
+    assert "--overwrite" in ldct("denoise", source, target, "--raw", fails=True)
+    assert np.array_equal(hu_in(next(target.glob("series-*"))), first)
+    ldct("denoise", source, target, "--raw", "--overwrite")
+    assert len(images_in(target)) == 4 and not np.array_equal(hu_in(next(target.glob("series-*"))), first)
+
+
+def test_a_series_that_has_grown_is_not_taken_as_done(tmp_path, ldct):
+    source = ct_series(tmp_path / "in", SeriesInstanceUID="1.2.3.4")
+    ldct("denoise", source, tmp_path / "out")
+    save(ct_image(noisy(), z=6), source / "late.dcm")
+    assert "--overwrite" in ldct("denoise", source, tmp_path / "out", fails=True)
+
+
+def test_a_full_disk_keeps_the_earlier_output(tmp_path, ldct, monkeypatch):
+    source = ct_series(tmp_path / "in")
+    ldct("denoise", source, tmp_path / "out")
+    before, save_as = hu_in(tmp_path / "out"), pydicom.Dataset.save_as
+
+    def fill_up(image, path, **options):
+        if path.name == "00003.dcm":
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        save_as(image, path, **options)
+
+    monkeypatch.setattr(pydicom.Dataset, "save_as", fill_up)
+    assert "No space left" in ldct("denoise", source, tmp_path / "out", "--raw", "--overwrite", fails=True)
+    assert np.array_equal(hu_in(tmp_path / "out"), before)
+
+
+def test_a_killed_run_leaves_no_series_and_the_next_finishes(tmp_path, ldct):
+    source, target = ct_series(tmp_path / "in", count=8), tmp_path / "out"
+    with subprocess.Popen([sys.executable, "-m", "ldct_ext", "denoise", source, target, "--steps", "150"]) as process:
+        while process.poll() is None and not list(target.rglob("*.dcm")):
+            time.sleep(0.01)
+        process.kill()
+    assert [path.name[0] for path in target.iterdir()] == ["."]
+    ldct("denoise", source, target)
+    assert len(list(target.iterdir())) == 1 and len(images_in(target)) == 8
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_header_text_never_chooses_a_path(tmp_path):
+    hostile = dict.fromkeys(("SeriesInstanceUID", "SeriesDescription", "PatientID"), "../../escape")
+    ldct_ext.denoise(ct_series(tmp_path / "in", count=1, **hostile), tmp_path / "deep" / "er" / "out")
+    assert len(images_in(tmp_path / "deep" / "er" / "out")) == 1 and not list(tmp_path.rglob("*escape*"))
+
+
+def test_a_checkpoint_with_pickled_code_is_not_run(tmp_path, ldct):
+    class Code:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    copy_bundle("ldct_ddpm", tmp_path / "bundle")
+    torch.save({"weight": Code()}, tmp_path / "bundle" / "models" / "model.pt")
+    arguments = ("denoise", ct_series(tmp_path / "in"), tmp_path / "out", "--bundle", tmp_path / "bundle")
+    assert "more than tensors" in ldct(*arguments, fails=True) and not (tmp_path / "ran").exists()
+
+
+def test_torchrun_does_each_series_once_even_if_one_fails(tmp_path):
+    for name in "abcd":
+        ct_series(tmp_path / "in" / name, count=2, RescaleIntercept=0 if name == "b" else -1024)
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    command = [*launch, "-m", "ldct_ext", "denoise", tmp_path / "in", tmp_path / "out"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode and "3 series written (6 slices), 0 already done" in result.stdout
+    assert len(images_in(tmp_path / "out")) == 6

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import torch
+from made import ct_series, hu_in, images_in
+
+import ldct_ext
+from ldct_ext.data.datasets import PatchDataset
+from ldct_ext.data.layouts import find_cases
+from ldct_ext.data.phantom import scanned
+from ldct_ext.data.projection import Sinogram, back_project, kernel_amplitude
+from ldct_ext.data.simulation import DoseSimulator
+from ldct_ext.data.transforms import RandBodyPatch, RandLowDose
+from ldct_ext.scans.stack import array_stack
+
+Y, X = np.indices((256, 256)) - 127.5
+WATER = np.where(np.hypot(Y, X) < 110, 0, -1000).astype(np.float32)
+CENTRE = np.s_[..., 64:192, 64:192]
+
+
+def mean_frequency(noise):
+    power, f = np.abs(np.fft.fft2(noise)) ** 2, np.fft.fftfreq(len(noise))
+    return np.average(np.hypot(f[:, None], f), weights=power)
+
+
+@pytest.mark.parametrize("dose", [0.5, 0.1])
+@pytest.mark.parametrize("cutoff", [0.3, 0.7], ids=["soft", "sharp"])
+def test_added_noise_has_the_scans_own_size_and_texture(dose, cutoff):
+    scan = scanned(WATER, 1, 12, cutoff=cutoff)
+    (lowered,) = DoseSimulator(dose)(array_stack(scan[None], (1, 1)))
+    own, added = scan[CENTRE], (lowered - scan)[CENTRE]
+    assert added.std() == pytest.approx(np.sqrt(1 / dose - 1) * own.std(), rel=0.1)
+    assert mean_frequency(added) == pytest.approx(mean_frequency(own), rel=0.1)
+    assert abs(added.mean()) < 0.02 * added.std()
+
+
+def test_line_integrals_are_waters():
+    assert Sinogram.of(WATER, 1).line_integrals.amax(1) == pytest.approx(0.019 * 220, rel=0.03)
+
+
+def test_streaks_run_along_the_longest_path():
+    wide = np.where(np.hypot(Y / 50, X / 120) < 1, 0, -1000).astype(np.float32)
+    noise = (scanned(wide, 1.5, 20) - wide)[108:148, 108:148]
+    assert np.diff(noise, axis=0).std() > 1.5 * np.diff(noise, axis=1).std()
+
+
+def test_equal_rays_back_project_to_the_kernels_own_spectrum():
+    white, kernel = torch.randn(33, 40), kernel_amplitude((33, 40), 0.4, 3)
+    wanted = torch.fft.irfft2(torch.fft.rfft2(white) * kernel, s=white.shape)
+    assert torch.allclose(back_project(white, kernel, torch.ones(1)), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(("step", "shared"), [(2, 1 / 3), (3, 0)])
+def test_overlapping_slices_share_noise(tmp_path, ldct, step, shared):
+    source = ct_series(tmp_path / "in", positions=[0, step], slices=[scanned(WATER, 1, 12, seed) for seed in (0, 1)])
+    ldct("simulate", source, tmp_path / "out", "--dose", 0.25)
+    added = (hu_in(tmp_path / "out") - hu_in(source))[CENTRE].reshape(2, -1)
+    assert np.corrcoef(added)[0, 1] == pytest.approx(shared, abs=0.06)
+    assert "dose=0.25" in images_in(tmp_path / "out")[0].DerivationDescription
+
+
+@pytest.mark.parametrize("dose", [0, 25, float("nan")])
+def test_an_impossible_dose_is_refused(tmp_path, dose):
+    with pytest.raises(ldct_ext.InputError, match="at most 1"):
+        ldct_ext.simulate(tmp_path, tmp_path, dose)
+
+
+def test_training_targets_keep_a_quarter_of_the_noise_and_neighbours_share_it(tmp_path):
+    cases = find_cases(ct_series(tmp_path, slices=[WATER] * 3))
+    patches = PatchDataset(cases, lambda sample: RandLowDose()(RandBodyPatch(24, 1)(sample)), neighbours=True)
+    correlations = []
+    for sample in (patches[n] for n in range(60)):
+        if all(low is not None and low.min() > -500 for low in sample["low"]):
+            assert np.allclose(sample["full"][1], sample["low"][1] / 4, atol=1e-3)
+            correlations.append(np.corrcoef(sample["low"][0].ravel(), sample["low"][1].ravel())[0, 1])
+    assert 0.1 < np.mean(correlations) < 0.5
