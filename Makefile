@@ -26,11 +26,12 @@ test-deploy: .venv/installed-dev .venv-deploy/installed
 
 # The packager copies one folder into the image, so that folder holds the package itself.
 package: .venv-deploy/installed
-	rm -rf build/deploy
+	rm -rf build/deploy build/models
+	$(DEPLOY) ldct bundle "$$BUNDLE" build/models/denoiser
 	.venv-deploy/bin/python $(INSTALL) --no-deps --target build/deploy .
 	cp ldct_ext/deploy/__main__.py ldct_ext/deploy/requirements.txt build/deploy
 	.venv-deploy/bin/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" >> build/deploy/requirements.txt
-	$(DEPLOY) monai-deploy package build/deploy --config ldct_ext/deploy/app.yaml --models "bundles/$$BUNDLE" \
+	$(DEPLOY) monai-deploy package build/deploy --config ldct_ext/deploy/app.yaml --models build/models \
 		--tag ldct:0.1.0 --platform x86_64 --sdk monai-deploy $(PACKAGE_OPTIONS)
 
 .venv/installed: pyproject.toml constraints.txt

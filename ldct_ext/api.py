@@ -15,7 +15,7 @@ from ldct_ext.errors import InputError
 from ldct_ext.scans.batch import Batch, Summary
 from ldct_ext.scans.derived import Derivation
 from ldct_ext.scans.stack import array_stack, check_matrix
-from ldct_ext.scans.values import check_hounsfield
+from ldct_ext.scans.values import check_hounsfield, extremes
 
 
 class BatchError(InputError):
@@ -32,9 +32,11 @@ def checked(summary: Summary) -> Summary:
     return summary
 
 
-def denoising_batch(source: str | Path, target: str | Path, denoiser: Denoiser, overwrite: bool = False) -> Batch:
+def denoising_batch(
+    source: str | Path, target: str | Path, denoiser: Denoiser, overwrite: bool = False, shared: bool = False
+) -> Batch:
     derivation = Derivation("ldct denoise", f"{__version__} {denoiser}", "denoised", ("113087", "Smoothing"))
-    return Batch(Path(source), Path(target), denoiser, derivation, overwrite)
+    return Batch(Path(source), Path(target), denoiser, derivation, overwrite, shared)
 
 
 def denoise(
@@ -44,14 +46,16 @@ def denoise(
     *,
     overwrite: bool = False,
     progress: bool = False,
+    shared: bool = False,
     **settings: Any,
 ) -> Summary:
     """Denoise a DICOM file, a folder tree or a volume file, as `ldct denoise` does.
 
     Args:
+        shared: under torchrun, share the series out among the processes, which must all make this call.
         settings: strength, raw, device, batch_size, and the sampler's: sampler, start, steps, invert.
     """
-    return checked(denoising_batch(source, target, load_denoiser(bundle, **settings), overwrite).run(progress))
+    return checked(denoising_batch(source, target, load_denoiser(bundle, **settings), overwrite, shared).run(progress))
 
 
 def denoise_array(
@@ -68,7 +72,7 @@ def denoise_array(
     if len(millimetres) > hu.ndim or not len(millimetres) or not np.all((millimetres > 0) & np.isfinite(millimetres)):
         raise InputError(f"spacing must be positive millimetres, one for each axis of the array, not {spacing}")
     check_matrix(hu.shape[-2:], "the array")
-    check_hounsfield(hu.min(), hu.max(), "the array")
+    check_hounsfield(np.array([extremes(image.astype(float)) for image in hu.reshape(-1, *hu.shape[-2:])]), "the array")
     stack = array_stack(hu.reshape(-1, *hu.shape[-2:]), np.resize(millimetres, max(2, len(millimetres))).tolist())
     slices = load_denoiser(bundle, **settings)(stack)
     return np.fromiter(slices, np.dtype((np.float32, stack.shape)), len(stack)).reshape(hu.shape)
@@ -82,9 +86,10 @@ def simulate(
     seed: int = 0,
     overwrite: bool = False,
     progress: bool = False,
+    shared: bool = False,
 ) -> Summary:
     """Write the scans as they would be at `dose` times their own dose, as `ldct simulate` does."""
     simulator = DoseSimulator(dose, seed)
     code = ("113042", "Pixel by pixel addition")
     derivation = Derivation("ldct simulate", f"{__version__} {simulator}", f"simulated dose {dose:g}", code)
-    return checked(Batch(Path(source), Path(target), simulator, derivation, overwrite).run(progress))
+    return checked(Batch(Path(source), Path(target), simulator, derivation, overwrite, shared).run(progress))

@@ -80,7 +80,9 @@ def write_bundle(target: Path, template: Path, config: Mapping[str, Any], weight
     metadata = read_config(template / "configs" / "metadata.json")
     metadata |= {"name": config["name"], "data_source": "Trained by the user: see configs/train.json"}
     metadata["network_data_format"]["inputs"]["image"] |= config.get("input_format", {})
-    training = {key: value for key, value in config.items() if key != "_meta_"}
+    training = {key: value for key, value in config.items() if key != "_meta_"} | {
+        "held_out": None
+    }  # it names patients
     files = {
         f"configs/{name}.json": json.dumps(content, indent=4) + "\n"
         for name, content in {"metadata": metadata, "train": training, "inference": inference}.items()

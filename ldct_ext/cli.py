@@ -1,7 +1,6 @@
 """The `ldct` command. Each subcommand imports its own work, so that `--help` is instant."""
 
 import argparse
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -10,17 +9,18 @@ from typing import Any
 
 from ldct_ext import __version__
 from ldct_ext.errors import InputError, one_line
+from ldct_ext.startup import import_monai_quickly, reuse_freed_memory
 
 BUNDLE_HELP = "ldct_ddpm (the default), cecdm, or a bundle's folder"
-UNUSED_BY_MONAI_HERE = ("mlflow", "pandas", "matplotlib", "skimage", "itk", "transformers", "huggingface_hub")
 
 
 def _summarised(work: Callable[..., object], **options: Any) -> None:
     from ldct_ext.api import BatchError
+    from ldct_ext.scans.batch import torchrun_rank
 
-    started, leads = time.perf_counter(), os.environ.get("RANK", "0") == "0"
+    started, leads = time.perf_counter(), torchrun_rank()[0] == 0
     try:
-        summary = work(progress=True, **options)
+        summary = work(progress=True, shared=True, **options)
     except BatchError as error:
         if leads:
             print(error.summary, flush=True)
@@ -154,21 +154,11 @@ def parser() -> argparse.ArgumentParser:
     return root
 
 
-def _import_monai_quickly() -> None:
-    """MONAI imports every optional package that it finds, which takes seconds. Hide those that no subcommand needs."""
-    hidden = [name for name in UNUSED_BY_MONAI_HERE if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    try:
-        import monai  # noqa: F401
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
     try:
-        _import_monai_quickly()
+        import_monai_quickly()
+        reuse_freed_memory()
         options.pop("run")(**options)
     except (InputError, OSError) as error:
         sys.exit(f"ldct: error: {one_line(error)}")

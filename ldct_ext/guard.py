@@ -1,35 +1,49 @@
 """The contrast guard, which keeps a denoiser from fading small lesions or shifting CT numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import lru_cache
 
+import numpy as np
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn import functional as F
 
+from ldct_ext.errors import InputError
 
-def blur(images: Tensor, sigmas: tuple[float, float]) -> Tensor:
-    """A Gaussian blur with widths in pixels, as shifted sums: exact for any batch, and fast for one channel."""
-    for axis, sigma in zip((2, 3), sigmas, strict=True):
-        size = images.shape[axis]
-        reach = min(round(3 * sigma), size)
-        weights = torch.exp(-0.5 * (torch.arange(-reach, reach + 1) / sigma) ** 2)
-        padded = F.pad(images, [0, 0, reach, reach] if axis == 2 else [reach, reach, 0, 0], mode="replicate")
-        images = torch.zeros_like(images)
-        for offset, weight in enumerate((weights / weights.sum()).tolist()):
-            images.add_(padded.narrow(axis, offset, size), alpha=weight)
-    return images
+MARGIN = 12  # pixels, so that the FFT does not wrap one edge onto the other
 
 
-@dataclass
 class ContrastGuard:
-    """Gives back `share` of what was removed, then all of the rest that is coarser than `sigma_mm`."""
+    """Gives back a share of what was removed, by spatial frequency.
 
-    share: float = 0.1
-    sigma_mm: float = 1.5
+    All of the coarse part goes back, since that is where a lesion's contrast and a tissue's CT number lie. Some of
+    the finer part does too, so that the noise keeps its familiar grain.
+
+    Args:
+        frequencies: rising, in cycles a millimetre.
+        shares: what is given back at each. It is linear between them, and constant outside.
+    """
+
+    def __init__(self, frequencies: Sequence[float], shares: Sequence[float]) -> None:
+        if len(frequencies) != len(shares) or np.any(np.diff(frequencies) <= 0):
+            raise InputError("the guard needs rising frequencies, and one share for each")
+        self.frequencies, self.shares = tuple(frequencies), tuple(shares)
 
     def __call__(self, low: Tensor, denoised: Tensor, spacing: tuple[float, float]) -> Tensor:
-        removed = (1 - self.share) * (low - denoised)
-        return low - removed + blur(removed, (self.sigma_mm / spacing[0], self.sigma_mm / spacing[1]))
+        rows, columns = low.shape[-2:]
+        margin = min(MARGIN, rows - 1, columns - 1)
+        removed = F.pad(low - denoised, [margin] * 4, mode="reflect")
+        size = tuple(next_fast_len(length, real=True) for length in removed.shape[-2:])
+        response = _response(self.frequencies, self.shares, size, spacing, low.device)
+        given_back = torch.fft.irfft2(torch.fft.rfft2(removed, size) * response, size)
+        return denoised + given_back[..., margin : margin + rows, margin : margin + columns]
 
     def __str__(self) -> str:
-        return f"guard={self.share:g},{self.sigma_mm:g}mm"
+        return "guard=" + ",".join(f"{f:g}:{share:g}" for f, share in zip(self.frequencies, self.shares, strict=True))
+
+
+@lru_cache(4)
+def _response(frequencies: tuple, shares: tuple, size: tuple, spacing: tuple, device: torch.device) -> Tensor:
+    radius = np.hypot(np.fft.fftfreq(size[0], spacing[0])[:, None], np.fft.rfftfreq(size[1], spacing[1]))
+    return torch.tensor(np.interp(radius, frequencies, shares), dtype=torch.float32, device=device)

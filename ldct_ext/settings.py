@@ -13,6 +13,7 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from ldct_ext.errors import InputError
+from ldct_ext.startup import reuse_freed_memory
 
 REFERENCE = re.compile(r"@(\w+)")
 SWITCHES = ("raw", "overwrite", "mlflow", "amp", "invert")
@@ -80,10 +81,13 @@ def plain_errors() -> Iterator[None]:
 @contextmanager
 def workflow_components() -> Iterator[Callable[[str], Any]]:
     """Builds the running config's components by id. On the command line, bad input ends the run with one line."""
+    from_command_line = getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle"
+    if from_command_line:
+        reuse_freed_memory()
     try:
         with plain_errors():
             yield running_workflow().parser.get_parsed_content
     except InputError as error:
-        if getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle":
+        if from_command_line:
             raise SystemExit(f"error: {error}") from None
         raise

@@ -15,7 +15,7 @@ from ldct_ext.settings import checked_config, workflow_components
 def inference_jobs(source: str, target: str, denoiser: Denoiser, overwrite: bool = False) -> Batch:
     if not source:
         raise InputError("say where the scans are, with --dataset_dir")
-    return denoising_batch(str(source), str(target), denoiser, overwrite)
+    return denoising_batch(str(source), str(target), denoiser, overwrite, shared=True)
 
 
 class ScanEvaluator(Evaluator):

@@ -1,6 +1,7 @@
 """Scans, data sets and runs that the tests make for themselves."""
 
 import json
+import sys
 from functools import cache
 
 import nibabel
@@ -14,6 +15,14 @@ from ldct_ext.data.phantom import body_phantom, scanned
 from ldct_ext.settings import plain_errors
 
 SIZE, SPACING = 64, 0.8
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
 TINY_TRAINING = {"iterations": 2, "batch_size": 2, "patch_size": 32, "val_slices": 1, "mlflow": False}
 
 

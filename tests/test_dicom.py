@@ -74,6 +74,12 @@ def test_lossless_encodings_give_the_same_output(tmp_path, syntax):
     assert images_in(tmp_path / "out")[0].PatientName == "Phantöm^Made"
 
 
+@pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
+def test_frames_are_read_one_at_a_time_in_any_encoding(tmp_path, syntax):
+    save_encoded(enhanced_ct([noisy(0), noisy(1)], [2, 0]), tmp_path / "enhanced.dcm", syntax)
+    assert np.array_equal(list(stacks_in(tmp_path)[0]), [noisy(1), noisy(0)])
+
+
 def test_a_file_without_a_preamble_is_found(tmp_path):
     image = ct_image(noisy())
     del image.file_meta

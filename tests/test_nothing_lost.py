@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from made import ct_image, ct_series, hu_in, images_in, noisy, save
+from made import TORCHRUN, ct_image, ct_series, hu_in, images_in, noisy, save
 
 import ldct_ext
 from ldct_ext.bundle import copy_bundle
@@ -126,15 +126,13 @@ def test_a_checkpoint_with_pickled_code_is_not_run(tmp_path, ldct):
 def test_torchrun_does_each_series_once_even_if_one_fails(tmp_path):
     for name in "abcd":
         ct_series(tmp_path / "in" / name, count=2, RescaleIntercept=0 if name == "b" else -1024)
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    command = [*launch, "-m", "ldct_ext", "denoise", tmp_path / "in", tmp_path / "out"]
+    command = [*TORCHRUN, "-m", "ldct_ext", "denoise", tmp_path / "in", tmp_path / "out"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode and "3 series written (6 slices), 0 already done" in result.stdout
     assert len(images_in(tmp_path / "out")) == 6
+
+
+def test_a_python_call_inside_someone_elses_torchrun_does_all_of_its_own_input(tmp_path, monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "theirs", "RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert len(ldct_ext.denoise(ct_series(tmp_path / "in"), tmp_path / "out").written) == 1

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from made import TINY_TRAINING, ct_series, noisy, pairs, train
+from made import TINY_TRAINING, TORCHRUN, ct_series, noisy, pairs, train
 from mlflow import MlflowClient
 
 import ldct_ext
@@ -112,16 +112,8 @@ def test_two_gloo_ranks_match_one_process_with_their_joint_batch(tmp_path, routi
     # RED-CNN draws no random level, so the two must agree.
     settings = {"iterations": 3, "network_def#width": 8}
     configs = [str(find_bundle("ldct_ddpm") / "configs" / f"{name}.json") for name in ("train", "redcnn")]
-    launch = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
     subprocess.run(
-        [*launch, *command("ldct_ddpm", routine, tmp_path / "two", config_file=configs, **settings)], check=True
+        [*TORCHRUN, *command("ldct_ddpm", routine, tmp_path / "two", config_file=configs, **settings)], check=True
     )
     train("ldct_ddpm", routine, tmp_path / "one", "redcnn", batch_size=4, **settings)
     torch.testing.assert_close(last(tmp_path / "two")["network"], last(tmp_path / "one")["network"], atol=1e-4, rtol=0)

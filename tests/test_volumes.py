@@ -38,7 +38,11 @@ def test_scaling_type_and_both_forms_are_kept(tmp_path):
     assert np.abs(result.get_fdata().T - expected()).max() <= 0.26
 
 
-@pytest.mark.parametrize("data", [noisy().T, np.stack([SLICES.T] * 2, axis=-1)], ids=["2D", "4D"])
+@pytest.mark.parametrize(
+    "data",
+    [noisy().T, np.stack([SLICES.T] * 2, axis=-1), np.tile(SLICES.T[..., None, None], (2, 2))],
+    ids=["2D", "4D", "5D"],
+)
 def test_single_slices_and_time_series(tmp_path, data):
     nibabel.Nifti1Image(data, np.diag([-SPACING, -SPACING, 2, 1])).to_filename(tmp_path / "in.nii")
     ldct_ext.denoise(tmp_path / "in.nii", tmp_path / "out.nii")
@@ -53,6 +57,8 @@ def test_single_slices_and_time_series(tmp_path, data):
         ((SLICES + 1024) / 4096, "not Hounsfield"),
         ((SLICES - SLICES.mean()) / SLICES.std(), "not Hounsfield"),
         (SLICES + 1024, "not Hounsfield"),
+        (np.where(SLICES < -990, -2000, SLICES + 1024), "not Hounsfield"),
+        (np.where(SLICES < -990, -np.inf, SLICES), "infinite"),
     ],
 )
 def test_values_that_are_not_hu_are_refused(tmp_path, ldct, slices, cause):

@@ -120,7 +120,7 @@ class SliceDataset(Dataset):
         case_number, index = self.chosen[item]
         case = self.data[case_number]
         full = in_range(case.full.read(index))
-        check_hounsfield(full.min(), full.max(), "a validation slice")
+        check_hounsfield(full, "a validation slice")
         low: Stack = case.low or DoseSimulator(0.25).lowered(case.full)
         image = low.neighbourhood(index, lambda n: in_range(low.read(n)))
         return {

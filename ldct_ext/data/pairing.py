@@ -94,7 +94,7 @@ def check_anatomy(low: Stack, full: Stack, names: str) -> None:
     """Headers can agree while the patient has moved, so compare a slice's coarse anatomy too."""
     images = [in_range(stack.read(len(stack) // 4)) for stack in (low, full)]
     for image in images:
-        check_hounsfield(image.min(), image.max(), names)
+        check_hounsfield(image, names)
     a, b = (ndimage.gaussian_filter(image, 2) for image in images)
     body = (a > -500) | (b > -500)
     if np.sum(np.abs(a - b)[body] > 100) > MISALIGNED_SHARE * body.sum():

@@ -68,11 +68,12 @@ class RandDropNeighbours(Transform):
 
 @dataclass
 class RandLesion(Transform):
-    """Adds a faint ellipse of either sign, often to the centre slice alone, so that neighbours cannot outvote one."""
+    """Adds an ellipse of either sign, often to the centre slice alone, so that neighbours cannot outvote one."""
 
     prob: float = 0.5
     diameter_mm: tuple[float, float] = (2, 16)
     contrast_hu: tuple[float, float] = (10, 150)
+    bright_share: float = 0.5
 
     def __call__(self, sample: Sample) -> Sample:
         rng = sample["rng"]
@@ -83,7 +84,7 @@ class RandLesion(Transform):
         radius = log_uniform(rng, *self.diameter_mm) / 2 / sample["spacing"]
         stretch, shear = log_uniform(rng, 0.7, 1.4), rng.uniform(-0.4, 0.4)
         inside = np.hypot((x + shear * y) * stretch, y / stretch) < radius
-        contrast = log_uniform(rng, *self.contrast_hu) * (1 if rng.random() < 0.5 else -1)
+        contrast = log_uniform(rng, *self.contrast_hu) * (1 if rng.random() < self.bright_share else -1)
         lesion = ndimage.gaussian_filter(inside * np.float32(contrast), rng.uniform(0.5, 1.2))
         in_neighbours = rng.random(3, dtype=np.float32) * (rng.random() < 0.5)
         return each_image(sample, lambda image, offset: image + lesion * (in_neighbours[offset] if offset else 1))

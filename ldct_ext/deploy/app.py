@@ -16,6 +16,7 @@ from ldct_ext.api import denoising_batch
 from ldct_ext.bundle import NAMES, load_denoiser
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.batch import Batch
+from ldct_ext.startup import reuse_freed_memory
 
 
 class SelectSeries(Operator):
@@ -67,6 +68,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="The SDK's own options (-i, -o, -m, -l) apply too.")
     parser.add_argument("--bundle", default=os.environ.get("LDCT_BUNDLE"), help="ldct_ddpm, cecdm or a bundle's folder")
     options, rest = parser.parse_known_args()
+    reuse_freed_memory()
     context = Application.init_app_context([sys.argv[0], *rest])
     try:
         denoiser = load_denoiser(options.bundle or _packaged_bundle(Path(context.model_path)) or NAMES[0])

@@ -28,7 +28,7 @@ def _sampled(path: Path) -> tuple[Stack, list[int]]:
         (int((n + 0.5) * len(stack) / count) for n in range(count)), key=lambda n: abs(n - len(stack) // 2)
     )
     middle = stack.read(indices[0])
-    check_hounsfield(middle.min(), middle.max(), path)
+    check_hounsfield(middle, path)
     return stack, indices
 
 

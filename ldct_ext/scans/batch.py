@@ -19,6 +19,11 @@ from ldct_ext.scans.stack import Process
 from ldct_ext.scans.volumes import is_volume
 
 
+def torchrun_rank() -> tuple[int, int]:
+    """This process's rank, and the number of processes."""
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if "TORCHELASTIC_RUN_ID" in os.environ else (0, 1)
+
+
 @dataclass
 class Summary:
     written: list[Written] = field(default_factory=list)
@@ -45,13 +50,13 @@ class Summary:
 
 
 class Batch:
-    """The jobs that turn `source` into `target`. Under torchrun, each process takes its own share of them."""
+    """The jobs that turn `source` into `target`. If `shared`, each process that torchrun started takes its share."""
 
     def __init__(
-        self, source: Path, target: Path, process: Process, derivation: Derivation, overwrite: bool = False
+        self, source: Path, target: Path, process: Process, derivation: Derivation, overwrite: bool, shared: bool
     ) -> None:
         self.process, self.derivation, self.overwrite = process, derivation, overwrite
-        self.rank, self.ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        self.rank, self.ranks = torchrun_rank() if shared else (0, 1)
         self.summary = Summary()
         jobs = [VolumeJob(source, target)] if is_volume(source) else self._plan(source, target)
         self.jobs = jobs[self.rank :: self.ranks]

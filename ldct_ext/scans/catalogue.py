@@ -1,8 +1,12 @@
 """Every scan under a path, DICOM or volume, for work that reads many and writes none."""
 
+import os
 import tempfile
 from dataclasses import dataclass, replace
+from functools import cache, partial
+from math import prod
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -23,20 +27,30 @@ class Scan:
 def find_scans(root: Path) -> list[Scan]:
     inventory = find_series(root)
     scans = [Scan(series.folder, [stack for stack, _ in series.stacks], series) for series in inventory.whole()]
-    scans += [Scan(path, _unpacked(path)) for path in inventory.skipped if is_volume(path)]
+    scans += [Scan(path, _unpacked(path, _scratch())) for path in inventory.skipped if is_volume(path)]
     if not scans:
         raise InputError(f"{root}: no CT scan found")
     return scans
 
 
-def _unpacked(path: Path) -> list[Stack]:
-    """Move a volume to a temporary file, so that any slice can be read quickly and memory holds none of it."""
+@cache
+def _scratch() -> IO[bytes]:
+    """One nameless file for all volumes, which vanishes with the process, however that ends."""
+    return tempfile.TemporaryFile()
+
+
+def _unpacked(path: Path, scratch: IO[bytes]) -> list[Stack]:
+    """Move a volume into `scratch`, so that any slice can be read quickly and memory holds none of it."""
     volume = read_volume(path)
-    geometry = replace(volume, stored=np.broadcast_to(0, volume.stored.shape))
+    hollow = replace(volume, stored=np.broadcast_to(0, volume.stored.shape), save=lambda *_: None)
+
+    def read(start: int, dtype: np.dtype, shape: tuple[int, int], index: int) -> np.ndarray:
+        return hollow.hu(np.memmap(scratch, dtype, "r", start + index * prod(shape) * dtype.itemsize, shape))
+
     stacks = []
     for slices in volume.axial():
-        with tempfile.TemporaryFile() as file:
-            mapped = np.memmap(file, slices.dtype, "w+", shape=slices.shape)
-        mapped[:] = slices
-        stacks.append(geometry.stack(mapped))
+        stack = volume.stack(slices)
+        stacks.append(replace(stack, read=partial(read, scratch.seek(0, os.SEEK_END), slices.dtype, stack.shape)))
+        scratch.writelines(stored.tobytes() for stored in slices)
+    scratch.flush()
     return stacks

@@ -1,14 +1,16 @@
 """One DICOM image plane: its geometry and its pixels, from classic and enhanced CT alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
 from pydicom import Dataset
-from pydicom.pixels import pixel_array
-from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.pixels import as_pixel_options, get_decoder, pixel_array
+from pydicom.uid import ImplicitVRLittleEndian
 
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.stack import check_matrix
@@ -65,9 +67,27 @@ def read_dataset(path: Path, pixels: bool = False) -> Dataset:
 def _decode(path: Path, index: int | None) -> np.ndarray:
     if index is None:
         return pixel_array(read_dataset(path, pixels=True))
-    if pydicom.filereader.read_file_meta_info(path).TransferSyntaxUID == DeflatedExplicitVRLittleEndian:
-        return pixel_array(read_dataset(path, pixels=True), index=index)
-    return pixel_array(path, index=index)  # reads that frame alone
+    return _multiframe_reader(path, path.stat().st_mtime_ns)(index)
+
+
+@lru_cache(2)
+def _multiframe_reader(path: Path, modified: int) -> Callable[[int], np.ndarray]:
+    """Parses the header once: it grows with the frames, so parsing it for each would take quadratic time."""
+    with path.open("rb") as file:
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        syntax = header.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian)
+        start = file.tell() + (8 if syntax.is_implicit_VR else 12)  # past the Pixel Data element's tag and length
+    if syntax.is_deflated:
+        whole = read_dataset(path, pixels=True)
+        return lambda index: pixel_array(whole, index=index)
+    options = as_pixel_options(header, pixel_keyword="PixelData")
+
+    def read(index: int) -> np.ndarray:
+        with path.open("rb") as file:
+            file.seek(start)
+            return get_decoder(syntax).as_array(file, index=index, **options)[0]
+
+    return read
 
 
 def lookup(header: Dataset, index: int | None, group: str, keyword: str) -> Any:

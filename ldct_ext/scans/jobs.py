@@ -16,7 +16,7 @@ from ldct_ext.scans.series import Series
 from ldct_ext.scans.stack import Process
 from ldct_ext.scans.staging import staged
 from ldct_ext.scans.streaming import stream
-from ldct_ext.scans.values import check_hounsfield
+from ldct_ext.scans.values import check_hounsfield, extremes
 from ldct_ext.scans.volumes import format_of, read_volume
 from ldct_ext.scans.writer import SeriesWriter
 
@@ -51,18 +51,18 @@ class SeriesJob:
                 _refuse_to_overwrite(self.target)
             return Written(self.target, [])
 
-        extremes: list[float] = []
+        ranges = []
         with staged(self.target) as folder:
             writer = SeriesWriter(folder, self.series.frames, derivation)
 
             def write(frames: list[Frame], index: int, before: np.ndarray, after: np.ndarray) -> None:
-                extremes.extend((before.min(), before.max()))
+                ranges.append(extremes(before))
                 writer.add(frames[index], before, after)
                 tick()
 
             for stack, frames in self.series.stacks:
                 stream(stack, process, partial(write, frames))
-            check_hounsfield(min(extremes), max(extremes), self.series.frames[0].path)
+            check_hounsfield(np.array(ranges), self.series.frames[0].path)
         stacks = [stack for stack, _ in self.series.stacks]
         return Written(self.target, [len(stack) for stack in stacks], all(stack.is_axial for stack in stacks))
 

@@ -9,8 +9,15 @@ FLOOR_HU, CEILING_HU = -1024.0, 3071.0  # the range of 12-bit CT
 PADDING_HU = -1500.0  # noise in air stays above this, and padding values start here
 
 
-def check_hounsfield(lowest: float, highest: float, name: object) -> None:
+def extremes(hu: np.ndarray) -> np.ndarray:
+    """The lowest value that is not padding, and the highest. They stand for the slice in `check_hounsfield`."""
+    highest = hu.max()
+    return np.array([hu.min(where=(hu > PADDING_HU) | (hu == -np.inf), initial=highest), highest])
+
+
+def check_hounsfield(hu: np.ndarray, name: object) -> None:
     """Refuse a scan whose range shows that it was normalised, offset or is not CT."""
+    lowest, highest = extremes(hu)
     if not np.isfinite([lowest, highest]).all():
         raise InputError(f"{name}: holds NaN or infinite values")
     if lowest > -20 or highest < FLOOR_HU - 1:

@@ -12,7 +12,7 @@ from nibabel import orientations
 
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.stack import Stack, check_matrix, touching
-from ldct_ext.scans.values import check_hounsfield, to_stored
+from ldct_ext.scans.values import check_hounsfield, extremes, to_stored
 
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 FORMATS = (NIFTI_SUFFIXES, (".nrrd", ".nhdr"), (".mha", ".mhd"))
@@ -40,25 +40,27 @@ class Volume:
 
     def axial(self) -> list[np.ndarray]:
         """For each time point, a view of `stored` as (slices, rows, columns), laid out as an axial DICOM series."""
-        spatial = self.stored.reshape(*(*self.stored.shape, 1)[:3], -1)
+        spatial = self.stored.reshape(*(*self.stored.shape, 1)[:3], -1, order="F")
         return list(orientations.apply_orientation(spatial, self._to_lps).T)
 
     def stack(self, slices: np.ndarray) -> Stack:
-        """One of the `axial` views, or a copy of one."""
+        """`slices` is one of the `axial` views."""
         affine = RAS_TO_LPS @ self.affine @ orientations.inv_ornt_aff(self._to_lps, (*self.stored.shape, 1)[:3])
         along_row, along_column, step, origin = affine[:3].T
         normal = np.cross(along_row, along_column)
         normal /= np.linalg.norm(normal)
         origins = origin + np.outer(np.arange(len(slices)), step)
-        slope, intercept = np.float32(self.slope), np.float32(self.intercept)
         return Stack(
-            read=lambda index: slices[index].astype(np.float32, order="C") * slope + intercept,
+            read=lambda index: self.hu(slices[index]),
             shape=slices.shape[1:],
             spacing=(float(np.linalg.norm(along_column)), float(np.linalg.norm(along_row))),
             origins=origins,
             normal=normal,
             joined=touching(origins, normal),
         )
+
+    def hu(self, stored: np.ndarray) -> np.ndarray:
+        return np.array(stored, np.float32, order="C") * np.float32(self.slope) + np.float32(self.intercept)
 
     def store(self, slices: np.ndarray, index: int, before: np.ndarray, after: np.ndarray) -> None:
         changed = after != before
@@ -82,8 +84,7 @@ def read_volume(path: Path) -> Volume:
     if volume.stored.dtype.kind not in "iuf":
         raise InputError(f"{path}: holds colour or complex values, not Hounsfield units")
     check_matrix(slices.shape[1:], path)
-    ends = np.array([volume.stored.min(), volume.stored.max()], dtype=float) * volume.slope + volume.intercept
-    check_hounsfield(ends.min(), ends.max(), path)
+    check_hounsfield(np.array([extremes(volume.hu(stored)) for each in volume.axial() for stored in each]), path)
     return volume
 
 

@@ -54,5 +54,6 @@ def _pixel_bytes(header: Dataset, frame: Frame, before: np.ndarray, after: np.nd
         # Vendors write a signed padding value as unsigned, so it is read as the pixels are.
         limits = np.array([first, header.get("PixelPaddingRangeLimit", first)]).astype(dtype)
         original = to_stored(before, frame.slope, frame.intercept, dtype)
-        stored = np.where((original >= limits.min()) & (original <= limits.max()), original, stored)
+        padded = [(values >= limits.min()) & (values <= limits.max()) for values in (original, stored)]
+        stored = np.where(padded[0] | padded[1], original, stored)  # no pixel stops or starts being padding
     return stored.tobytes()

@@ -5,6 +5,7 @@ import time
 from statistics import fmean
 
 from ignite.engine import Engine, Events
+from monai.engines import SupervisedTrainer
 from monai.engines.workflow import Workflow
 
 from ldct_ext.quality.pictures import side_by_side
@@ -32,12 +33,11 @@ class TrainingTracker:
             trainer.add_event_handler(Events.EXCEPTION_RAISED, self.fail)
             self.validator.add_event_handler(Events.COMPLETED, self.log_validation, trainer)
 
-    def start(self) -> None:
+    def start(self, trainer: SupervisedTrainer) -> None:
         if can_track(self.mlflow):
             name = f"{self.folder.config['name']} {self.folder.path.resolve().name}"
-            self.run = TrackedRun(
-                self.folder.path, name, self.folder.config | {"first_step": self.folder.completed + 1}
-            )
+            resolved = {"first_step": self.folder.completed + 1, "learning_rate": trainer.optimizer.defaults["lr"]}
+            self.run = TrackedRun(self.folder.path, name, self.folder.config | resolved)
         self.since = time.perf_counter()
 
     def time_waiting(self, sign: int) -> None:
