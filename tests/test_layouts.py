@@ -99,6 +99,15 @@ def test_a_misaligned_pair_is_refused_by_name(tmp_path, low, cause):
         find_cases(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [({"lable": "y"}, "'lable' is not"), ({"dose": "25%"}, "'dose' is a number"), ({"label": None}, "one path")],
+)
+def test_a_bad_datalist_entry_is_named(tmp_path, entry, cause):
+    with pytest.raises(InputError, match=f"entry 1 of 'training': .*{cause}"):
+        find_cases(write_json(tmp_path / "LIST.JSON", {"training": [{"image": "x"} | entry]}))
+
+
 def test_splits_are_by_patient_and_can_be_saved(tmp_path):
     root, _ = mayo(tmp_path / "data")
     split = Split(root, "cecdm")

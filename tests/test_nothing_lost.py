@@ -136,3 +136,9 @@ def test_a_python_call_inside_someone_elses_torchrun_does_all_of_its_own_input(t
     for name, value in {"TORCHELASTIC_RUN_ID": "theirs", "RANK": "1", "WORLD_SIZE": "2"}.items():
         monkeypatch.setenv(name, value)
     assert len(ldct_ext.denoise(ct_series(tmp_path / "in"), tmp_path / "out").written) == 1
+
+
+def test_files_of_one_series_denoised_one_by_one_do_not_collide(tmp_path):
+    for path in ct_series(tmp_path / "in").iterdir():
+        ldct_ext.denoise(path, tmp_path / "out", overwrite=True)
+    assert len(images_in(tmp_path / "out")) == 3

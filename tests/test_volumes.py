@@ -103,3 +103,12 @@ def test_itk_formats_agree_with_dicom(tmp_path, ldct, suffix):
         find_scans(tmp_path / f"out{suffix}")[0].stacks[0].origins, find_scans(source)[0].stacks[0].origins
     )
     assert "Already done" in ldct("denoise", tmp_path / f"in{suffix}", tmp_path / f"out{suffix}", "--bundle", "cecdm")
+
+
+def test_a_folder_of_volumes_is_mirrored_and_no_input_is_replaced(tmp_path, ldct):
+    outer, _ = nifti(tmp_path / "in" / "a.nii"), nifti(tmp_path / "in" / "in" / "a.nii")
+    before = outer.read_bytes()
+    assert "never replaced" in ldct("denoise", tmp_path / "in", tmp_path, "--overwrite", fails=True)
+    assert outer.read_bytes() == before
+    assert "2 series written" in ldct("denoise", tmp_path / "in", tmp_path / "in" / "out")
+    assert "2 already done" in ldct("denoise", tmp_path / "in", tmp_path / "in" / "out")

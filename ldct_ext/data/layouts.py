@@ -1,6 +1,5 @@
 """Work out which scans are pairs, and whose they are, from data sets as they are downloaded."""
 
-import json
 import logging
 import re
 from dataclasses import dataclass
@@ -8,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ldct_ext.data.datalist import read_datalist
 from ldct_ext.data.pairing import Case, pair
-from ldct_ext.errors import InputError, one_line
+from ldct_ext.errors import InputError
 from ldct_ext.scans.catalogue import Scan, find_scans
 from ldct_ext.scans.series import grouped
 
@@ -31,7 +31,7 @@ class Placed:
 def find_cases(dataset: Path, dose: float | None = None) -> list[Case]:
     """The pairs under `dataset` or, if there are none, its routine-dose scans. `dose` picks from a dose series."""
     dataset = dataset.absolute()
-    cases = _from_datalist(dataset) if dataset.suffix == ".json" else _from_tree(dataset)
+    cases = read_datalist(dataset) if dataset.suffix.lower() == ".json" else _from_tree(dataset)
     if dose is None:
         return cases
     if chosen := [case for case in cases if case.dose and abs(case.dose / dose - 1) < 0.15]:
@@ -119,25 +119,3 @@ def _words(description: str) -> str:
 
 def _extent(scan: Scan) -> tuple[float, ...]:
     return (len(scan.stacks[0]), *np.round(scan.stacks[0].positions[[0, -1]]))
-
-
-def _from_datalist(path: Path) -> list[Case]:
-    """A MONAI datalist: `image` is the low-dose scan and `label` the full-dose one; `image` alone is routine dose."""
-    try:
-        sections = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be read as a datalist: {one_line(error)}") from error
-    if not isinstance(sections, dict) or not any(sections.get(name) for name in ("training", "validation", "test")):
-        raise InputError(f"{path}: a datalist needs a 'training', 'validation' or 'test' list")
-    cases = []
-    for section in ("training", "validation", "test"):
-        for number, entry in enumerate(sections.get(section, []), 1):
-            entry = {"image": entry} if isinstance(entry, str) else entry
-            if "image" not in entry or entry.keys() - {"image", "label", "patient", "dose", "region", "fold"}:
-                raise InputError(
-                    f"{path}: entry {number} of '{section}' needs 'image', and may have label, patient, dose and region"
-                )
-            *low, full = (find_scans(path.parent / entry[key]) for key in ("image", "label") if key in entry)
-            patient = str(entry.get("patient") or entry.get("label") or entry["image"])
-            cases += pair(patient, low[0] if low else [], full, entry.get("dose"), entry.get("region", ""), section)
-    return cases

@@ -1,6 +1,5 @@
 """Everything under an input path: what to do, doing it, and what came of it."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Callable
@@ -12,11 +11,10 @@ from tqdm import tqdm
 
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.derived import Derivation
-from ldct_ext.scans.discovery import find_series
-from ldct_ext.scans.jobs import Job, SeriesJob, VolumeJob, Written
+from ldct_ext.scans.jobs import Job, SeriesJob, Written
+from ldct_ext.scans.planning import plan
 from ldct_ext.scans.series import grouped
 from ldct_ext.scans.stack import Process
-from ldct_ext.scans.volumes import is_volume
 
 
 def torchrun_rank() -> tuple[int, int]:
@@ -57,37 +55,9 @@ class Batch:
     ) -> None:
         self.process, self.derivation, self.overwrite = process, derivation, overwrite
         self.rank, self.ranks = torchrun_rank() if shared else (0, 1)
-        self.summary = Summary()
-        jobs = [VolumeJob(source, target)] if is_volume(source) else self._plan(source, target)
-        self.jobs = jobs[self.rank :: self.ranks]
-
-    def _plan(self, source: Path, target: Path) -> list[Job]:
-        inventory = find_series(source)
-        if target.is_file() or is_volume(target):
-            raise InputError(f"{target}: the output for DICOM or a folder must be a folder")
-        root = source if source.is_dir() else source.parent
-        jobs: list[Job] = []
-        for series in inventory.series:
-            if series.derivation.startswith(self.derivation.command):
-                inventory.skipped |= {
-                    frame.path: f"already the result of {self.derivation.command}" for frame in series.frames
-                }
-                continue
-            # The name is a number and a hash, so that no header text reaches a path.
-            name = f"series-{abs(series.number)}-{hashlib.sha256(series.uid.encode()).hexdigest()[:10]}"
-            jobs.append(SeriesJob(series, target / series.folder.relative_to(root) / name))
-        own_output = target.resolve() if root.resolve() in target.resolve().parents else None
-        for path in [path for path in inventory.skipped if is_volume(path)]:
-            if own_output and path.resolve().is_relative_to(own_output):
-                inventory.skipped[path] = "inside the output folder"
-            else:
-                del inventory.skipped[path]
-                jobs.append(VolumeJob(path, target / path.relative_to(root)))
-        if not jobs and not inventory.failures:
-            reasons = "; ".join(sorted(set(inventory.skipped.values()))) or "it is empty"
-            raise InputError(f"{source}: no CT slices to process: {reasons}")
+        jobs, inventory = plan(source, target, derivation.command)
         self.summary = Summary([], inventory.skipped, inventory.failures)
-        return jobs
+        self.jobs = jobs[self.rank :: self.ranks]
 
     def do(self, job: Job, tick: Callable[[], object] = lambda: None) -> None:
         """Run one job. Its failure is recorded, and does not stop the others."""
@@ -98,9 +68,8 @@ class Batch:
         except InputError as error:
             self.summary.failures.append(str(error))
         except OSError as error:
-            self.summary.failures.append(
-                f"{job.target}: cannot be written: {error.strerror or one_line(error).split(' Traceback')[0]}"
-            )
+            cause = error.strerror or str(error).split("Traceback")[0]  # pydicom appends one
+            self.summary.failures.append(f"{job.target}: cannot be written: {one_line(cause)}")
         except Exception as error:
             self.summary.failures.append(f"{job.source}: failed with {type(error).__name__}: {one_line(error)[:200]}")
 

@@ -30,7 +30,7 @@ class Inventory:
         return self.series
 
 
-def files_under(root: Path) -> Iterator[Path]:
+def files_under(root: Path, failures: list[str]) -> Iterator[Path]:
     """Every file in order, following links once. Hidden entries are unfinished output or a system's litter."""
     if not root.exists():
         raise InputError(f"{root}: no such file or folder")
@@ -38,11 +38,11 @@ def files_under(root: Path) -> Iterator[Path]:
         yield root
         return
 
-    def refuse(error: OSError) -> None:
-        raise InputError(f"{error.filename}: {error.strerror}")
+    def report(error: OSError) -> None:
+        failures.append(f"{error.filename}: {error.strerror}")
 
     seen = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=refuse):
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=report):
         if Path(folder).resolve() in seen:
             subfolders.clear()
             continue
@@ -56,7 +56,7 @@ def find_series(root: Path) -> Inventory:
     inventory = Inventory()
     by_uid: dict[str, Series] = {}
     damaged: list[tuple[Path, str]] = []
-    for path in files_under(root):
+    for path in files_under(root, inventory.failures):
         series_uid = ""
         try:
             if not _is_dicom(path):
