@@ -28,7 +28,9 @@ class TrackedRun:
         if experiment := self.client.get_experiment_by_name(title):
             experiment_id = experiment.experiment_id
         else:
-            experiment_id = self.client.create_experiment(title, None if uri else (folder / "mlartifacts").as_uri())
+            artifacts = None if uri else (folder / "mlartifacts").as_uri()
+            kind = {"mlflow.experimentKind": "custom_model_development"}  # or the page opens in its GenAI view
+            experiment_id = self.client.create_experiment(title, artifacts, kind)
 
         # A killed process cannot close its run, so the next one in the same folder does.
         self.marker = folder / ".mlflow_run"

@@ -111,6 +111,7 @@ def main() -> None:
         work = {
             "ldct denoise": ((1, 48), lambda n: [*LDCT, "denoise", series(n), out]),
             "ldct denoise, long": ((300, 1000), lambda n: [*LDCT, "denoise", series(n), out]),
+            "ldct denoise, longest": ((1, 3000), lambda n: [*LDCT, "denoise", series(n), out]),
             "ldct denoise, JPEG-LS": ((1, 48), lambda n: [*LDCT, "denoise", series(n, compressed=True), out]),
             "ldct denoise, 1024x1024": ((1, 17), lambda n: [*LDCT, "denoise", series(n, zoom=2), out]),
             "AST-25": ((2, 8), lambda n: [*LDCT, "denoise", series(n), out, "--start", 25, "--steps", 25]),

@@ -1,6 +1,7 @@
 """Random patches for training and whole slices for validation, in memory that does not grow with the data."""
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -94,9 +95,11 @@ class PatchDataset(Dataset):
 def step_loader(
     dataset: PatchDataset, batch_size: int, first: int, last: int, workers: int | None = None
 ) -> DataLoader:
-    """This rank's batches for steps `first` to `last`. By default, workers take the cores that a GPU leaves idle."""
+    """This rank's batches for steps `first` to `last`."""
     if workers is None:
-        workers = min(8, (os.cpu_count() or 1) // torch.cuda.device_count()) if torch.cuda.is_available() else 0
+        gpus = torch.cuda.device_count()
+        wanted = min(8, (os.cpu_count() or 1) // gpus) if gpus else 1  # one keeps up with a CPU
+        workers = wanted if sys.platform == "linux" else 0  # forking is not safe elsewhere
     ranks, rank = distributed.get_world_size(), distributed.get_rank()
     starts = range((first * ranks + rank) * batch_size, last * ranks * batch_size, ranks * batch_size)
     batches = [range(start, start + batch_size) for start in starts]

@@ -1,12 +1,12 @@
 """Evaluate the output folders of any methods, or a bundle."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from monai.engines import Evaluator
 from tqdm import tqdm
 
@@ -26,6 +26,8 @@ from ldct_ext.scans.catalogue import find_scans
 from ldct_ext.scans.stack import Stack
 from ldct_ext.settings import checked_config, workflow_components
 from ldct_ext.tracking import TrackedRun, can_track
+
+TIMED_SLICES = 16
 
 
 def _of_patients(cases: list[Case], patients: str | Sequence[str] | None) -> list[Case]:
@@ -117,28 +119,20 @@ class CaseEvaluator(Evaluator):
         super().__init__(denoiser.device, cases, val_handlers=handlers, decollate=False)
         self.cases, self.denoiser, self.comparison = cases, denoiser, Comparison(parse_protocols(protocol))
         self.name = denoiser.name + ("" if denoiser.guard else " raw")
-        self.times: list[float] = []
         self.comparison.check(cases)
 
     def _iteration(self, engine: Any, batchdata: Any) -> Any:
-        self.comparison.add(batchdata, {self.name: self._timed(batchdata.low)})
-        self.comparison.seconds[self.name] = float(np.mean(self.times))
+        self.comparison.add(batchdata, {self.name: self.denoiser(batchdata.low)})
+        if not self.comparison.seconds:
+            self.comparison.seconds[self.name] = _seconds_a_slice(self.denoiser, batchdata.low)
 
-    def _timed(self, stack: Stack) -> Iterator[np.ndarray]:
-        """The denoised slices, timed without the reading or simulating of their input."""
-        started = time.perf_counter()
 
-        def read(index: int) -> np.ndarray:
-            nonlocal started
-            paused = time.perf_counter()
-            hu = stack.read(index)
-            started += time.perf_counter() - paused
-            return hu
-
-        for denoised in self.denoiser(replace(stack, read=read)):
-            self.times.append(time.perf_counter() - started)
-            yield denoised
-            started = time.perf_counter()
+def _seconds_a_slice(denoiser: Denoiser, stack: Stack) -> float:
+    """Timed on its own, from memory: during the evaluation, denoising overlaps reading and scoring."""
+    slices = list(islice(stack, TIMED_SLICES))
+    started = time.perf_counter()
+    count = sum(1 for _ in denoiser(replace(stack, read=slices.__getitem__, origins=stack.origins[: len(slices)])))
+    return (time.perf_counter() - started) / count
 
 
 def evaluate() -> None:
