@@ -27,7 +27,7 @@ def main() -> None:
     cycles, rows = np.fft.fftfreq(REGION), []
     for cases in grouped(find_cases(options.pairs), lambda case: case.kernel):
         simulated = [DoseSimulator(options.dose).lowered(case.full) for case in cases]
-        for name, stacks in {"real": [case.low or [] for case in cases], "simulated": simulated}.items():
+        for name, stacks in {"real": [case.low for case in cases if case.low], "simulated": simulated}.items():
             pairs = (pair for low, case in zip(stacks, cases, strict=True) for pair in zip(low, case.full, strict=True))
             noise = np.array([region for pair in pairs for region in tissue_noise(*pair)])
             power = (np.abs(np.fft.fft2(noise)) ** 2).mean(0)
