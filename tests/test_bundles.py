@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from made import pairs
 from monai.bundle import ConfigWorkflow, ckpt_export, verify_net_in_out
 
 from ldct_ext.bundle import MODEL_KEYS, NAMES, find_bundle, load_denoiser, read_config
@@ -13,11 +14,17 @@ def files(root):
     return {"config_file": str(root / "configs/inference.json"), "meta_file": str(root / "configs/metadata.json")}
 
 
-def test_files_keys_and_shapes(root):
+def test_files_keys_and_shapes(root, tmp_path):
     assert (root / "LICENSE").exists() and "not a medical device" in (root / "docs/README.md").read_text()
     assert (root / "models/model.pt").stat().st_size < 10**7
+    paths = {
+        "bundle_root": str(root),
+        "dataset_dir": str(pairs(tmp_path / "data")),
+        "output_dir": str(tmp_path / "out"),
+    }
     for kind, name in (("train", "train"), ("infer", "inference")):
-        workflow = ConfigWorkflow(str(root / f"configs/{name}.json"), workflow_type=kind, logging_file=False)
+        workflow = ConfigWorkflow(str(root / f"configs/{name}.json"), workflow_type=kind, logging_file=False, **paths)
+        workflow.initialize()
         assert workflow.check_properties() == []
     verify_net_in_out("network_def", any=40, **files(root))
 

@@ -19,7 +19,6 @@ from ldct_ext.denoiser import choose_device, load_weights, read_checkpoint
 from ldct_ext.errors import InputError
 from ldct_ext.scans.staging import staged
 from ldct_ext.settings import checked_config, running_workflow, workflow_components
-from ldct_ext.training.averaging import WeightAverage
 
 logger = logging.getLogger(__name__)
 FORMAT = 1
@@ -86,9 +85,15 @@ class Checkpoints:
     """Validates every `interval` steps and at the end. Keeps last.pt to resume from, and the best as a bundle."""
 
     def __init__(
-        self, folder: RunFolder, split: Split, average: WeightAverage, validator: Evaluator, interval: int
+        self,
+        folder: RunFolder,
+        split: Split,
+        network: nn.Module,
+        average: nn.Module,
+        validator: Evaluator,
+        interval: int,
     ) -> None:
-        self.folder, self.patients, self.average = folder, split.patients(), average
+        self.folder, self.patients, self.network, self.average = folder, split.patients(), network, average
         self.validator, self.interval = validator, interval
         self.best = folder.saved.get("best", {"score": -math.inf})
         if folder.saved.get("patients", self.patients) != self.patients:
@@ -100,7 +105,7 @@ class Checkpoints:
         trainer.add_event_handler(Events.ITERATION_COMPLETED, self.validate_and_save)
 
     def restore(self, trainer: Any) -> None:
-        self.parts = {"network": self.average.source, "average": self.average.network, "optimizer": trainer.optimizer}
+        self.parts = {"network": self.network, "average": self.average, "optimizer": trainer.optimizer}
         if saved := self.folder.saved:
             for name, part in self.parts.items():
                 part.load_state_dict(saved[name])
@@ -121,7 +126,7 @@ class Checkpoints:
             raise InputError(f"training diverged by step {step}; start again with a lower learning_rate")
         logger.info("Step %d: %.2f dB gained on validation slices", step, score)
         if score > self.best["score"]:
-            weights = {name: tensor.clone() for name, tensor in self.average.network.state_dict().items()}
+            weights = {name: tensor.clone() for name, tensor in self.average.state_dict().items()}
             self.best = {"score": score, "iteration": step, "weights": weights}
         if self.folder.leads:
             state = {name: part.state_dict() for name, part in self.parts.items()}
