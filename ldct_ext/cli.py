@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ldct_ext import __version__
-from ldct_ext.errors import InputError, one_line
+from ldct_ext.errors import InputError, error_lines
 from ldct_ext.startup import import_monai_quickly, reuse_freed_memory
 
 BUNDLE_HELP = "ldct_ddpm (the default), cecdm, or a bundle's folder"
@@ -24,7 +24,7 @@ def _summarised(work: Callable[..., object], **options: Any) -> None:
     except BatchError as error:
         if leads:
             print(error.summary, flush=True)
-            sys.exit("\n".join(f"ldct: error: {one_line(failure)}" for failure in error.summary.failures))
+            sys.exit(error_lines(*error.summary.failures))
     else:
         if leads:
             print(f"{summary}, in {time.perf_counter() - started:.1f} s")
@@ -161,6 +161,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         reuse_freed_memory()
         options.pop("run")(**options)
     except (InputError, OSError) as error:
-        sys.exit(f"ldct: error: {one_line(error)}")
+        sys.exit(error_lines(error))
     except KeyboardInterrupt:
         sys.exit(130)

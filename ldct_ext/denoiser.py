@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ldct_ext.batching import across_cores, in_batches
 from ldct_ext.errors import InputError, one_line
@@ -45,6 +45,10 @@ def load_weights(network: nn.Module, path: Path) -> None:
         network.load_state_dict(read_checkpoint(path))
     except (RuntimeError, TypeError) as error:
         raise InputError(f"{path}: does not fit this bundle's network: {one_line(error)[:200]}") from error
+
+
+def centre_slice(images: Tensor) -> Tensor:
+    return images.narrow(1, images.shape[1] // 2, 1)
 
 
 class Denoiser:
@@ -105,7 +109,7 @@ class Denoiser:
         # Autocast lowers the convolutions alone: images and solver state stay in float32.
         with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
             denoised = self.inferer(inputs, self.network)
-        low = inputs.narrow(1, inputs.shape[1] // 2, 1)
+        low = centre_slice(inputs)
         if self.guard:
             denoised = self.guard(low, denoised, spacing)
         results = low.lerp(denoised, self.strength)[:, 0].cpu().numpy()

@@ -8,3 +8,8 @@ class InputError(ValueError):
 def one_line(message: object) -> str:
     """Text that is safe on a terminal, whatever a file's name holds."""
     return "".join(c if c.isprintable() else " " if c.isspace() else "?" for c in str(message))
+
+
+def error_lines(*errors: object) -> str:
+    """What a command prints as it exits."""
+    return "\n".join(f"ldct: error: {one_line(error)}" for error in errors)

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from experiment import Pairs, Row, remembered, train
+from experiment import Pairs, remembered, train
 
 from ldct_ext.bundle import load_denoiser
+from ldct_ext.quality.comparison import Row
 from ldct_ext.quality.tables import markdown, write_csv
 
 VARIANTS = {name: ["t10", name] for name in ("no_tam", "no_sobel_cbam", "no_compound_loss", "corediff")}

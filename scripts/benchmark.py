@@ -18,11 +18,11 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import torch
-from experiment import Row
 from peers import time_peers
 from pydicom import uid
 
 from ldct_ext.bundle import find_bundle
+from ldct_ext.quality.comparison import Row
 from ldct_ext.quality.tables import markdown
 from ldct_ext.scans.discovery import find_series
 

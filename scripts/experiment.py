@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,13 +13,12 @@ from ldct_ext.bundle import find_bundle
 from ldct_ext.data.layouts import find_cases
 from ldct_ext.denoiser import Denoiser
 from ldct_ext.errors import InputError
+from ldct_ext.quality.comparison import Row
 from ldct_ext.quality.metrics import psnr, rmse, ssim
 from ldct_ext.quality.pictures import SOFT_TISSUE
 from ldct_ext.quality.protocols import to_unit
 from ldct_ext.scans.stack import array_stack
 from ldct_ext.scans.staging import staged
-
-Row = dict[str, Any]
 
 
 def train(bundle: str, overlays: Sequence[str], output: Path, **settings: object) -> None:

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from experiment import Row
 from monai.bundle import ConfigParser
 from monai.inferers import DiffusionInferer
 from monai.networks.schedulers import DDIMScheduler
@@ -19,6 +18,7 @@ from monai.networks.schedulers import DDIMScheduler
 from ldct_ext.bundle import find_bundle, load_denoiser, read_config
 from ldct_ext.denoiser import choose_device
 from ldct_ext.diffusion import ColdInferer
+from ldct_ext.quality.comparison import Row
 
 
 def _network(bundle: str, *overlays: str) -> Any:

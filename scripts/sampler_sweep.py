@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from experiment import Pairs, Row, remembered
+from experiment import Pairs, remembered
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
@@ -14,6 +14,7 @@ from ldct_ext.bundle import load_denoiser
 from ldct_ext.denoiser import Denoiser
 from ldct_ext.diffusion import ASTInferer
 from ldct_ext.diffusion.solvers import SOLVERS
+from ldct_ext.quality.comparison import Row
 from ldct_ext.quality.pictures import side_by_side
 from ldct_ext.quality.tables import markdown, write_csv
 from ldct_ext.scans.series import grouped

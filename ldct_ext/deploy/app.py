@@ -14,7 +14,7 @@ from monai.deploy.core import Application, Operator, OperatorSpec
 
 from ldct_ext.api import denoising_batch
 from ldct_ext.bundle import NAMES, load_denoiser
-from ldct_ext.errors import InputError, one_line
+from ldct_ext.errors import InputError, error_lines
 from ldct_ext.scans.batch import Batch
 from ldct_ext.startup import reuse_freed_memory
 
@@ -74,9 +74,9 @@ def main() -> None:
         denoiser = load_denoiser(options.bundle or _packaged_bundle(Path(context.model_path)) or NAMES[0])
         batch = denoising_batch(context.input_path, context.output_path, denoiser)
     except InputError as error:
-        sys.exit(f"ldct: error: {one_line(error)}")
+        sys.exit(error_lines(error))
     if batch.jobs:
         DenoiserApplication(batch).run()
     print(batch.summary)
     if batch.summary.failures:
-        sys.exit("\n".join(f"ldct: error: {one_line(failure)}" for failure in batch.summary.failures))
+        sys.exit(error_lines(*batch.summary.failures))

@@ -75,5 +75,6 @@ def _stacks_of_plane(frames: list[Frame]) -> list[tuple[Stack, list[Frame]]]:
             place = round(position(frame), 2)
             visits[place] += 1
             passes[visits[place]].append(frame)
-        stacks += [stack(one_pass, certain=not repeats(acquisition)) for one_pass in passes.values()]
+        certain = not repeats(acquisition)
+        stacks += [stack(one_pass, certain) for one_pass in passes.values()]
     return stacks

@@ -50,13 +50,18 @@ def keep_unmeasured(original: np.ndarray, processed: np.ndarray) -> np.ndarray:
 
 def in_range(hu: np.ndarray) -> np.ndarray:
     """The slice inside the range that networks know, with its padding turned to air."""
-    outside = (hu <= PADDING_HU) | (padding(hu) & (hu > CEILING_HU))
+    return _in_range(hu, padding(hu))
+
+
+def _in_range(hu: np.ndarray, padded: np.ndarray) -> np.ndarray:
+    outside = (hu <= PADDING_HU) | (padded & (hu > CEILING_HU))
     return np.where(outside, np.float32(FLOOR_HU), hu.clip(max=CEILING_HU))
 
 
 def mirrored_into_padding(hu: np.ndarray) -> np.ndarray:
     """The slice in range, with its padding a reflection of the image, so that the field's edge leaves no ring."""
-    result, outside = in_range(hu), padding(hu)
+    outside = padding(hu)
+    result = _in_range(hu, outside)
     places = np.nonzero(outside)
     steps = []
     for axis, size in enumerate(hu.shape):

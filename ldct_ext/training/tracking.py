@@ -8,10 +8,10 @@ from ignite.engine import Engine, Events
 from monai.engines import SupervisedTrainer
 from monai.engines.workflow import Workflow
 
+from ldct_ext.denoiser import centre_slice
 from ldct_ext.quality.pictures import side_by_side
 from ldct_ext.tracking import TrackedRun, can_track
 from ldct_ext.training.run import RunFolder
-from ldct_ext.training.validation import centre_slice
 
 logger = logging.getLogger(__name__)
 

@@ -3,11 +3,8 @@
 from ignite.metrics import Average
 from torch import Tensor
 
-WINDOW_HU = (-160, 240)
-
-
-def centre_slice(images: Tensor) -> Tensor:
-    return images.narrow(1, images.shape[1] // 2, 1)
+from ldct_ext.denoiser import centre_slice
+from ldct_ext.quality.pictures import SOFT_TISSUE
 
 
 def psnr_gain() -> Average:
@@ -15,7 +12,7 @@ def psnr_gain() -> Average:
 
     def gain(output: dict[str, Tensor]) -> float:
         before, after = (
-            (image.clamp(*WINDOW_HU) - output["label"].clamp(*WINDOW_HU)).square().mean() + 1e-6
+            (image.clamp(*SOFT_TISSUE) - output["label"].clamp(*SOFT_TISSUE)).square().mean() + 1e-6
             for image in (centre_slice(output["image"]), output["pred"])
         )
         return 10 * float((before / after).log10())
