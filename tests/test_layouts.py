@@ -108,6 +108,14 @@ def test_a_bad_datalist_entry_is_named(tmp_path, entry, cause):
         find_cases(write_json(tmp_path / "LIST.JSON", {"training": [{"image": "x"} | entry]}))
 
 
+@pytest.mark.parametrize("folders", [("P/low", "P/full"), ("P",)], ids=["pairs", "routine"])
+def test_padding_does_not_hide_offset_values(tmp_path, folders):
+    for folder in folders:
+        ct_series(tmp_path / "data" / folder, 1, slices=[np.where(noisy() < -990, -2000, noisy() + 1024)])
+    with pytest.raises(InputError, match="not Hounsfield"):
+        train("ldct_ddpm", tmp_path / "data", tmp_path / "out")
+
+
 def test_splits_are_by_patient_and_can_be_saved(tmp_path):
     root, _ = mayo(tmp_path / "data")
     split = Split(root, "cecdm")

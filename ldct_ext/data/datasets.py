@@ -122,11 +122,11 @@ class SliceDataset(Dataset):
     def __getitem__(self, item: int) -> dict[str, torch.Tensor]:
         case_number, index = self.chosen[item]
         case = self.data[case_number]
-        full = in_range(case.full.read(index))
+        full = case.full.read(index)
         check_hounsfield(full, "a validation slice")
         low: Stack = case.low or DoseSimulator(0.25).lowered(case.full)
         image = low.neighbourhood(index, lambda n: in_range(low.read(n)))
         return {
             "image": torch.from_numpy(image if self.neighbours else image[1:2]),
-            "label": torch.from_numpy(full[None]),
+            "label": torch.from_numpy(in_range(full)[None]),
         }

@@ -92,10 +92,10 @@ def mismatch(stack: Stack, reference: Stack) -> str:
 
 def check_anatomy(low: Stack, full: Stack, names: str) -> None:
     """Headers can agree while the patient has moved, so compare a slice's coarse anatomy too."""
-    images = [in_range(stack.read(len(stack) // 4)) for stack in (low, full)]
+    images = [stack.read(len(stack) // 4) for stack in (low, full)]
     for image in images:
         check_hounsfield(image, names)
-    a, b = (ndimage.gaussian_filter(image, 2) for image in images)
+    a, b = (ndimage.gaussian_filter(in_range(image), 2) for image in images)
     body = (a > -500) | (b > -500)
     if np.sum(np.abs(a - b)[body] > 100) > MISALIGNED_SHARE * body.sum():
         raise InputError(f"{names} are misaligned: they show different anatomy at the same position")
