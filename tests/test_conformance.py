@@ -6,7 +6,7 @@ import subprocess
 import nibabel
 import numpy as np
 import pytest
-from made import ct_image, ct_series, enhanced_ct, hu_in, noisy, save
+from made import ct_image, enhanced_ct, hu_in, noisy, save
 
 import ldct_ext
 
@@ -30,7 +30,9 @@ def test_dciodvfy_finds_no_new_error(tmp_path, image):
 
 @needs("dcm2niix")
 def test_dcm2niix_reads_the_inputs_geometry(tmp_path):
-    source = ct_series(tmp_path / "in")
+    source = tmp_path / "in"
+    for n in range(3):  # dcm2niix orders slices by InstanceNumber, and ties by the directory's order
+        save(ct_image(noisy(n), 2.0 * n, InstanceNumber=n + 1), source / f"{3 - n}.dcm")
     (written,) = ldct_ext.denoise(source, tmp_path / "out").written
     for name, folder in (("before", source), ("after", written.path)):
         subprocess.run(["dcm2niix", "-f", name, "-o", tmp_path, folder], check=True)
