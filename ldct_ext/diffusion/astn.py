@@ -1,6 +1,5 @@
 """The conditioned DDPM: AST-n sampling, and the forward process that trains it."""
 
-import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +15,8 @@ from ldct_ext.errors import InputError
 
 
 def noise_source(images: Tensor, seed: int) -> Noise:
-    """One generator for each slice, seeded by its pixels: batching and order change nothing, and no two share noise."""
-    seeds = [zlib.crc32(image.tobytes(), seed) for image in images.round().short().cpu().numpy()]
+    """One generator for each slice, seeded by its pixels, so that batching and order change nothing."""
+    seeds = [hash((seed, total)) for total in images.int().sum((1, 2, 3)).tolist()]
     generators = [torch.Generator(images.device).manual_seed(seed) for seed in seeds]
     return lambda: torch.stack([torch.randn(images.shape[1:], generator=g, device=images.device) for g in generators])
 

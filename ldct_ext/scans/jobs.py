@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from ldct_ext.errors import InputError
 from ldct_ext.scans.derived import Derivation
 from ldct_ext.scans.discovery import find_series
 from ldct_ext.scans.frames import Frame
+from ldct_ext.scans.helpers import Helpers
 from ldct_ext.scans.series import Series
 from ldct_ext.scans.stack import Process
 from ldct_ext.scans.staging import staged
@@ -51,9 +52,14 @@ class SeriesJob:
                 _refuse_to_overwrite(self.target)
             return Written(self.target, [])
 
-        ranges = []
+        ranges, helpers = [], Helpers.for_slices(len(self.series.frames))
         with staged(self.target) as folder:
-            writer = SeriesWriter(folder, self.series.frames, derivation)
+            writer = SeriesWriter(
+                folder, [frame for _, frames in self.series.stacks for frame in frames], derivation, helpers
+            )
+
+            def read(frames: list[Frame], index: int) -> np.ndarray:
+                return helpers(frames[index].hu)
 
             def write(frames: list[Frame], index: int, before: np.ndarray, after: np.ndarray) -> None:
                 ranges.append(extremes(before))
@@ -61,7 +67,7 @@ class SeriesJob:
                 tick()
 
             for stack, frames in self.series.stacks:
-                stream(stack, process, partial(write, frames))
+                stream(replace(stack, read=partial(read, frames)), process, partial(write, frames), helpers.count)
             check_hounsfield(np.array(ranges), self.series.frames[0].path)
         stacks = [stack for stack, _ in self.series.stacks]
         return Written(self.target, [len(stack) for stack in stacks], all(stack.is_axial for stack in stacks))

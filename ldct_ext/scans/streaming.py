@@ -9,18 +9,18 @@ import numpy as np
 
 from ldct_ext.scans.stack import Process, Stack
 
-AHEAD = 4
+AHEAD = 4  # slices, for each thread
 Sink = Callable[[int, np.ndarray, np.ndarray], None]
 
 
-def stream(stack: Stack, process: Process, sink: Sink) -> None:
-    """Call sink(index, before, after) for each slice, in order."""
+def stream(stack: Stack, process: Process, sink: Sink, threads: int = 1) -> None:
+    """Call sink(index, before, after) for each slice: in order, unless several `threads` read and write."""
     reads: dict[int, Future[np.ndarray]] = {}
     writes: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as writer:
+    with ThreadPoolExecutor(threads) as reader, ThreadPoolExecutor(threads) as writer:
 
         def read(index: int) -> np.ndarray:
-            for ahead in range(index, min(index + AHEAD, len(stack))):
+            for ahead in range(index, min(index + AHEAD * threads, len(stack))):
                 if ahead not in reads:
                     reads[ahead] = reader.submit(stack.read, ahead)
             return reads[index].result()
@@ -28,7 +28,7 @@ def stream(stack: Stack, process: Process, sink: Sink) -> None:
         for index, after in enumerate(process(replace(stack, read=read))):
             writes.append(writer.submit(sink, index, read(index), after))
             reads.pop(index - 1, None)
-            if len(writes) > AHEAD:
+            if len(writes) > AHEAD * threads:
                 writes.popleft().result()
         for write in writes:
             write.result()

@@ -32,8 +32,14 @@ def padding(hu: np.ndarray) -> np.ndarray:
     values = [corner[0, 0] for corner in corners if not np.ptp(corner) and not AIR_HU < corner[0, 0] <= CEILING_HU]
     if not values:
         return np.zeros(hu.shape, dtype=bool)
-    same = hu == min(values)
-    return np.logical_and.accumulate(same, axis=1) | np.logical_and.accumulate(same[:, ::-1], axis=1)[:, ::-1]
+    other, columns = hu != min(values), np.arange(hu.shape[1], dtype=np.int16)
+    first, last = (end.astype(np.int16)[:, None] for end in _ends(other, axis=1))
+    return (columns < first) | (columns > last) | ~other.any(1, keepdims=True)
+
+
+def _ends(mask: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the last true place along each line."""
+    return mask.argmax(axis), mask.shape[axis] - 1 - np.flip(mask, axis).argmax(axis)
 
 
 def measured(hu: np.ndarray) -> np.ndarray:
@@ -62,11 +68,11 @@ def mirrored_into_padding(hu: np.ndarray) -> np.ndarray:
     """The slice in range, with its padding a reflection of the image, so that the field's edge leaves no ring."""
     outside = padding(hu)
     result = _in_range(hu, outside)
-    places = np.nonzero(outside)
+    places = np.divmod(np.flatnonzero(outside), hu.shape[1])
     steps = []
-    for axis, size in enumerate(hu.shape):
+    for axis in range(2):
         place, line = places[axis], places[1 - axis]
-        first, last = outside.argmin(axis)[line], size - 1 - np.flip(outside, axis).argmin(axis)[line]
+        first, last = (end[line] for end in _ends(~outside, axis))
         source = np.where(place < first, 2 * first - 1 - place, 2 * last + 1 - place).clip(first, last)
         beyond = (place < first) | (place > last)
         steps.append(np.where(beyond, source - place, max(hu.shape)))
