@@ -41,11 +41,8 @@ def retrofit(checkpoint: Path, model: Path, target: Path) -> None:
         network = NoisePredictor(backbone, **settings)
     except (TypeError, ValueError) as error:
         raise InputError(f"{model}: {one_line(error)}") from error
-    if (arguments["spatial_dims"], arguments["in_channels"], arguments["out_channels"]) != (
-        2,
-        len(network.channels),
-        1,
-    ):
+    layout = arguments["spatial_dims"], arguments["in_channels"], arguments["out_channels"]
+    if layout != (2, len(network.channels), 1):
         raise InputError(f"{model}: the network must be 2D, with {len(network.channels)} channels in and 1 out")
     try:
         backbone.load_state_dict(_renamed(weights) if generative else weights)

@@ -46,11 +46,8 @@ def checked_config(base: str) -> dict[str, Any]:
             close = difflib.get_close_matches(name, allowed, 1)
             raise InputError(f"unknown setting '{name}'" + (f": did you mean '{close[0]}'?" if close else ""))
     for name in SWITCHES:
-        if config.get(name, False) not in (
-            True,
-            False,
-            None,
-        ):  # the command line leaves "false" a string, which is true
+        # The command line leaves "false" a string, which is true.
+        if config.get(name, False) not in (True, False, None):
             raise InputError(f"--{name} takes True or False, not {config[name]!r}")
     return config
 

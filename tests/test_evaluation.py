@@ -56,6 +56,12 @@ def test_a_slice_out_of_place_is_named(tmp_path, ldct, output, cause):
     assert "method" in message and cause in message and not (tmp_path / "out").exists()
 
 
+def test_a_dose_is_not_passed_over_in_silence(tmp_path, ldct):
+    scan = ct_series(tmp_path / "a")
+    folders = ("--reference", scan, "--input", scan, "--output", tmp_path / "out")
+    assert "--dose" in ldct("evaluate", scan, *folders, "--dose", 0.25, fails=True)
+
+
 def test_an_extra_slice_of_another_size_is_named(tmp_path, ldct, caplog):
     save(ct_image(noisy()[:48], 9), ct_series(tmp_path / "method") / "extra.dcm")
     ldct("evaluate", tmp_path / "method", "--reference", pairs(tmp_path / "data", "A"), "--output", tmp_path / "out")

@@ -65,6 +65,8 @@ def evaluate_folders(
     overwrite: bool = False,
 ) -> str:
     """Write the report on `methods`, each PATH or NAME=PATH, and return its summary."""
+    if low and dose is not None:
+        raise InputError("--dose chooses among the pairs in --reference, so it cannot go with --input")
     check_destination(target, FILES, overwrite)
     folders: dict[str, Path] = {}
     for method in methods:
