@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from monai.bundle import ConfigParser
 
-from ldct_ext.denoiser import Denoiser
+from ldct_ext.denoiser import GUARD_WEIGHTS, Denoiser
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.staging import staged
 from ldct_ext.settings import plain_errors, with_references
 
 PACKAGE = Path(__file__).parent
-SHIPPED = (
-    PACKAGE / "bundles" if (PACKAGE / "bundles").is_dir() else PACKAGE.parent / "bundles"
-)  # a wheel, or a checkout
+# In a wheel, or in a checkout.
+SHIPPED = PACKAGE / "bundles" if (PACKAGE / "bundles").is_dir() else PACKAGE.parent / "bundles"
 NAMES = ("ldct_ddpm", "cecdm")
 MODEL_KEYS = ("name", "network_def", "inferer", "guard")
+INHERITED = ("configs/evaluate.json", "configs/logging.conf", "LICENSE", f"models/{GUARD_WEIGHTS}")
 
 
 def find_bundle(bundle: str | Path) -> Path:
@@ -80,18 +80,24 @@ def write_bundle(target: Path, template: Path, config: Mapping[str, Any], weight
     metadata = read_config(template / "configs" / "metadata.json")
     metadata |= {"name": config["name"], "data_source": "Trained by the user: see configs/train.json"}
     metadata["network_data_format"]["inputs"]["image"] |= config.get("input_format", {})
-    training = {key: value for key, value in config.items() if key != "_meta_"} | {
-        "held_out": None
-    }  # it names patients
+    training = {key: value for key, value in config.items() if key != "_meta_"}
+    training["held_out"] = None  # it names patients
     files = {
-        f"configs/{name}.json": json.dumps(content, indent=4) + "\n"
+        Path(f"configs/{name}.json"): json_bytes(content)
         for name, content in {"metadata": metadata, "train": training, "inference": inference}.items()
     }
-    for name in ("configs/evaluate.json", "configs/logging.conf", "LICENSE"):
-        if (template / name).exists():
-            files[name] = (template / name).read_text()
-    for name, text in files.items():
-        with staged(target / name) as path:
-            path.write_text(text)
-    with staged(target / "models" / "model.pt") as path:
-        torch.save({name: tensor.cpu().contiguous() for name, tensor in weights.items()}, path)
+    files |= {Path(name): (template / name).read_bytes() for name in INHERITED if (template / name).exists()}
+    write_files(target, files, "model.pt", weights)
+
+
+def json_bytes(config: Mapping[str, Any]) -> bytes:
+    return json.dumps(config, indent=4).encode() + b"\n"
+
+
+def write_files(target: Path, files: Mapping[Path, bytes], name: str, weights: Mapping[str, torch.Tensor]) -> None:
+    """Write each file whole, and last the weights, as models/`name`."""
+    for relative, content in files.items():
+        with staged(target / relative) as path:
+            path.write_bytes(content)
+    with staged(target / "models" / name) as path:
+        torch.save({key: tensor.cpu().contiguous() for key, tensor in weights.items()}, path)

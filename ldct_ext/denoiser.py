@@ -18,6 +18,8 @@ from ldct_ext.guard import ContrastGuard
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import keep_unmeasured, mirrored_into_padding
 
+GUARD_WEIGHTS = "guard.pt"  # beside the network's
+
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The device named, or else this process's GPU, or else the CPU."""
@@ -77,12 +79,17 @@ class Denoiser:
             raise InputError(f"the batch size must be at least 1, not {batch_size}")
         if not isinstance(raw, bool):
             raise InputError(f"raw is True or False, not {raw!r}")
-        load_weights(network, Path(weights))
         self.device = choose_device(device)
-        self.network = network.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.inferer, self.guard = inferer, None if raw else guard
+        self.half_precision = self.device.type == "cuda"
+        parts = {Path(weights): network}
+        if guard.state_dict() and not raw:
+            parts[Path(weights).with_name(GUARD_WEIGHTS)] = guard
+        for path, part in parts.items():
+            load_weights(part, path)
+            part.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network, self.inferer, self.guard = network, inferer, None if raw else guard
         self.name, self.strength, self.batch_size = name, strength, batch_size
-        self.digest = hashlib.sha256(Path(weights).read_bytes()).hexdigest()[:12]
+        self.digest = hashlib.sha256(b"".join(path.read_bytes() for path in parts)).hexdigest()[:12]
         inferer.check(network)
 
     def __str__(self) -> str:
@@ -107,7 +114,7 @@ class Denoiser:
         inputs = torch.from_numpy(np.array([[mirrored_into_padding(hu) for hu in item[wanted]] for item in slices]))
         inputs = inputs.to(self.device)
         # Autocast lowers the convolutions alone: images and solver state stay in float32.
-        with torch.autocast("cuda", torch.float16, enabled=self.device.type == "cuda"):
+        with torch.autocast("cuda", torch.float16, enabled=self.half_precision):
             denoised = self.inferer(inputs, self.network)
         low = centre_slice(inputs)
         if self.guard:

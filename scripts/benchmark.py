@@ -19,6 +19,7 @@ import numpy as np
 import pydicom
 import torch
 from peers import time_peers
+from precision import half_precision
 from pydicom import uid
 
 from ldct_ext.bundle import find_bundle
@@ -32,12 +33,13 @@ COLUMNS = {
     "sizes": "",
     "small s": ".1f",
     "large s": ".1f",
-    "ms each further": ".0f",
+    "ms each further": ".1f",
     "peak MB": "",
     "note": "",
 }
 LDCT = [sys.executable, "-m", "ldct_ext"]
 Command = Sequence[object]
+ON_GPU = torch.cuda.is_available()
 
 
 def run(command: Command) -> tuple[float, float, str]:
@@ -108,20 +110,28 @@ def main() -> None:
         inputs, out = Inputs(options.scan, Path(scratch)), Path(scratch, "out")
         series = inputs.series
         call = "import sys, ldct_ext; ldct_ext.denoise(*sys.argv[1:])"
+
+        def slices(small: int, large: int) -> tuple[int, int]:
+            """On a GPU a short scan's time is lost in the scatter of start-up."""
+            return (small, 2000) if ON_GPU else (small, large)
+
         work = {
-            "ldct denoise": ((1, 48), lambda n: [*LDCT, "denoise", series(n), out]),
+            "ldct denoise": (slices(1, 48), lambda n: [*LDCT, "denoise", series(n), out]),
             "ldct denoise, long": ((300, 1000), lambda n: [*LDCT, "denoise", series(n), out]),
             "ldct denoise, longest": ((1, 3000), lambda n: [*LDCT, "denoise", series(n), out]),
-            "ldct denoise, JPEG-LS": ((1, 48), lambda n: [*LDCT, "denoise", series(n, compressed=True), out]),
-            "ldct denoise, 1024x1024": ((1, 17), lambda n: [*LDCT, "denoise", series(n, zoom=2), out]),
-            "AST-25": ((2, 8), lambda n: [*LDCT, "denoise", series(n), out, "--start", 25, "--steps", 25]),
-            "cecdm": ((1, 48), lambda n: [*LDCT, "denoise", series(n), out, "--bundle", "cecdm"]),
+            "ldct denoise, JPEG-LS": (slices(1, 48), lambda n: [*LDCT, "denoise", series(n, compressed=True), out]),
+            "ldct denoise, 1024x1024": (
+                (1, 400 if ON_GPU else 17),
+                lambda n: [*LDCT, "denoise", series(n, zoom=2), out],
+            ),
+            "AST-25": (slices(2, 8), lambda n: [*LDCT, "denoise", series(n), out, "--start", 25, "--steps", 25]),
+            "cecdm": (slices(1, 48), lambda n: [*LDCT, "denoise", series(n), out, "--bundle", "cecdm"]),
             "cecdm, 10 steps": (
-                (2, 12),
+                slices(2, 12),
                 lambda n: [*LDCT, "denoise", series(n), out, "--bundle", "cecdm", "--steps", 10],
             ),
-            "Python call": ((1, 100), lambda n: [sys.executable, "-c", call, series(n), out]),
-            "bundle inference": ((1, 100), lambda n: bundle_run("inference", "inference.json", series(n), out)),
+            "Python call": (slices(1, 100), lambda n: [sys.executable, "-c", call, series(n), out]),
+            "bundle inference": (slices(1, 100), lambda n: bundle_run("inference", "inference.json", series(n), out)),
             "Deploy application": (
                 (1, 100),
                 lambda n: ["make", "-sC", ROOT, "deploy", f"INPUT={series(n)}", f"OUTPUT={out}"],
@@ -134,7 +144,7 @@ def main() -> None:
             "bundle evaluation": ((1, 24), lambda n: bundle_run("evaluation", "evaluate.json", inputs.pair(n), out)),
             "ldct qa (slices a test)": ((2, 48), lambda n: [*LDCT, "qa", out, "--slices", n]),
             "training (steps)": (
-                (10, 200),
+                (10, 1000 if ON_GPU else 200),
                 lambda n: bundle_run("training", "train.json", series(48), out, "--iterations", n),
             ),
         }
@@ -152,14 +162,15 @@ def main() -> None:
                 rows.append(dict(zip(COLUMNS, cells, strict=True)))
                 print(rows[-1], file=sys.stderr)
 
-    device = (
-        torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} {platform.machine()} cores"
-    )
+    device = torch.cuda.get_device_name() if ON_GPU else f"{os.cpu_count()} {platform.machine()} cores"
     print(f"{device}, torch {torch.__version__}\n\n{markdown(rows, COLUMNS)}\n")
     print(f"import monai: {run([sys.executable, '-c', 'import monai'])[0]:.2f} s")
     print(f"ldct --help: {run([*LDCT, '--help'])[0]:.2f} s")
     if re.search(options.only, "peers"):
-        print(f"\n{markdown(time_peers(inputs.frames[0].hu()), {'network alone': '', 'ms a slice': '.1f'})}")
+        print(f"\n{markdown(time_peers(inputs.frames[0].hu()), {'network alone': '', 'ms a slice': '.2f'})}")
+    if ON_GPU and re.search(options.only, "precision"):
+        rows = half_precision(find_series(series(48)).whole()[0].stacks[0][0])
+        print(f"\n{markdown(rows, dict.fromkeys(rows[0], '.2f') | {'settings': ''})}")
 
 
 if __name__ == "__main__":

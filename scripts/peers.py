@@ -44,6 +44,7 @@ def _stock_monai(images: torch.Tensor, network: Any, steps: int = 25) -> torch.T
 def time_peers(hu: np.ndarray) -> list[Row]:
     device = choose_device()
     on_gpu = device.type == "cuda"
+    torch.backends.cudnn.benchmark = True
     images = torch.from_numpy(hu).to(device).expand(16 if on_gpu else 1, 1, -1, -1).contiguous()
 
     def seconds(work: Callable[[Any], object], network: Any) -> float:
@@ -59,17 +60,19 @@ def time_peers(hu: np.ndarray) -> list[Row]:
         times = {}
         for layout in (torch.contiguous_format, torch.channels_last):
             network.eval().to(device, memory_format=layout)
-            times[layout] = min(seconds(one_call, network) for _ in range(2))
+            times[layout] = min(seconds(one_call, network) for _ in range(5 if on_gpu else 2))
         network.to(memory_format=min(times, key=times.__getitem__))
-        return 1000 * (seconds(whole, network) if whole else min(times.values()))
+        return 1000 * (min(seconds(whole, network) for _ in range(1 + on_gpu)) if whole else min(times.values()))
 
     ours, three = load_denoiser(), images.repeat(1, 3, 1, 1)
     cold = partial(ColdInferer(1), three), partial(ColdInferer(10), three)
     stock = partial(_stock_monai, images / 4096, steps=1), partial(_stock_monai, images / 4096)
     times = {
         "ldct_ddpm, 1 step": best(ours.network, partial(ours.inferer, images)),
+        "Its guard": best(ours.guard, lambda guard: guard(images, images / 2, (0.75, 0.75))),
         "RED-CNN": best(_redcnn(), lambda network: network(images / 1000)),
         "CoreDiff, 10 steps": best(_network("cecdm", "paper", "corediff"), *cold),
         "Stock MONAI, 25 steps": best(_network("ldct_ddpm", "paper").backbone, *stock),
     }
+    torch.backends.cudnn.benchmark = False
     return [{"network alone": name, "ms a slice": value} for name, value in times.items()]

@@ -78,8 +78,9 @@ def test_any_matrix_size(bundle):
 
 
 def test_strength_runs_from_the_input_to_the_full_effect():
-    none, half, full = (ldct_ext.denoise_array(LIVER + noisy(size=128) / 20, MM, strength=s) for s in (0, 0.5, 1))
-    assert np.array_equal(none, LIVER + noisy(size=128) / 20)
+    (low,) = low_dose(LIVER, 1).astype(np.float32)
+    none, half, full = (ldct_ext.denoise_array(low, MM, strength=s) for s in (0, 0.5, 1))
+    assert np.array_equal(none, low)
     assert np.allclose(half, (none + full) / 2, atol=1e-3) and not np.allclose(none, full, atol=1)
 
 

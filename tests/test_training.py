@@ -13,13 +13,15 @@ from mlflow import MlflowClient
 
 import ldct_ext
 from ldct_ext.bundle import NAMES, copy_bundle, find_bundle, read_config
+from ldct_ext.data.datasets import PatchDataset
+from ldct_ext.data.splits import Split
 from ldct_ext.training.run import Checkpoints
 
 OVERLAYS = [
     (bundle, path.stem)
     for bundle in NAMES
     for path in sorted((find_bundle(bundle) / "configs").glob("*.json"))
-    if path.stem not in ("train", "inference", "evaluate", "metadata")
+    if path.stem not in ("train", "inference", "evaluate", "metadata", "guard")
 ]
 
 
@@ -104,6 +106,8 @@ def test_a_killed_run_resumes_as_a_new_mlflow_run_that_names_nobody(tmp_path, ro
         "config.json",
         "validation",
     }
+    logged = next((tmp_path / "mlartifacts").rglob("bundle"))
+    assert np.array_equal(ldct_ext.denoise_array(noisy(), 1, logged), ldct_ext.denoise_array(noisy(), 1, tmp_path))
     for path in (tmp_path / "mlruns.db", *(tmp_path / "mlartifacts").rglob("*.*")):
         assert not any(secret in path.read_bytes() for secret in (b"HEADER-ID", b"^Made", b"19991231"))
 
@@ -126,12 +130,27 @@ def test_fine_tuning_starts_from_the_shipped_weights(tmp_path):
     )
 
 
-def test_a_teacher_cleans_the_targets(tmp_path, routine):
-    noise = []
+@pytest.mark.parametrize(("own_noise", "cleaned"), [(4, False), (25, True)])
+def test_a_teacher_cleans_the_targets_unless_they_are_quiet(tmp_path, own_noise, cleaned):
+    noise, routine = [], ct_series(tmp_path / "data", slices=[noisy(0, own_noise, 256)], count=1)
     for teacher in (None, "ldct_ddpm"):
         workflow = train("ldct_ddpm", routine, tmp_path / str(teacher), teacher=teacher)
-        noise.append(workflow.train_dataset.load(0, 0).full[26:34, 16:24].std())
-    assert noise[1] < noise[0]
+        noise.append(workflow.train_dataset.load(0, 0).full[104:136, 64:96].std())
+    assert (noise[1] < noise[0]) == cleaned
+
+
+def test_a_long_scan_is_drawn_no_more_often_than_a_short_one(tmp_path):
+    for patient, count in {"A": 1, "B": 9, "C": 1}.items():
+        ct_series(tmp_path / patient, count=count, PatientID=patient, PixelSpacing=[count, count])
+    dataset = PatchDataset(Split(tmp_path, "C").training, lambda sample: sample["spacing"])
+    assert np.mean([dataset[item] == 1 for item in range(400)]) == pytest.approx(0.5, abs=0.07)
+
+
+def test_a_training_scan_that_is_not_in_hounsfield_units_is_refused(tmp_path):
+    ct_series(tmp_path / "good", PatientID="A")
+    ct_series(tmp_path / "offset", PatientID="B", RescaleIntercept=0)
+    with pytest.raises(ldct_ext.InputError, match=r"offset.*not Hounsfield"):
+        Split(tmp_path, "A")
 
 
 def test_the_full_dose_image_cannot_reach_the_sampler(tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from ldct_ext.data.layouts import find_cases
 from ldct_ext.data.pairing import Case
 from ldct_ext.errors import InputError, one_line
+from ldct_ext.scans.values import check_hounsfield
 
 logger = logging.getLogger(__name__)
 PRESETS = {"cecdm": ["L506"]}
@@ -32,6 +33,9 @@ class Split:
         self.training = [case for case in cases if case.patient not in names]
         if not self.training:
             raise InputError(f"{dataset}: no patient is left to train on")
+        for case in self.training:
+            if not case.low:  # pairing has checked the rest
+                check_hounsfield(case.full.read(len(case.full) // 2), case.path)
         if not self.validation:
             logger.warning("No patient is held out, so validation uses training slices and will look too good")
             self.validation = self.training

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.transforms import Transform
-from scipy import ndimage
+from scipy import fft, ndimage
 
 from ldct_ext.data.projection import back_project, kernel_amplitude
 from ldct_ext.scans.values import FLOOR_HU
@@ -19,6 +19,13 @@ Sample = dict[str, Any]
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def blurred_ellipse(rng: np.random.Generator, shape: tuple[int, int], centre: np.ndarray, radius: float) -> np.ndarray:
+    y, x = (np.arange(size, dtype=np.float32) - np.float32(middle) for size, middle in zip(shape, centre, strict=True))
+    stretch, shear = log_uniform(rng, 0.7, 1.4), rng.uniform(-0.4, 0.4)
+    inside = ((x + shear * y[:, None]) * stretch) ** 2 + (y[:, None] / stretch) ** 2 < radius**2
+    return ndimage.gaussian_filter(inside.astype(np.float32), rng.uniform(0.5, 1.2))
 
 
 def each_image(sample: Sample, change: Any) -> Sample:
@@ -35,7 +42,7 @@ class RandBodyPatch(Transform):
     """Cuts a square patch, usually centred in soft tissue. A slice smaller than the patch is padded with air."""
 
     size: int
-    soft_tissue_share: float = 0.85
+    soft_tissue_share: float = 0.7
 
     def __call__(self, sample: Sample) -> Sample:
         rng, centre = sample["rng"], sample["full"][len(sample["full"]) // 2]
@@ -80,12 +87,9 @@ class RandLesion(Transform):
         if rng.random() >= self.prob:
             return sample
         shape = sample["full"][len(sample["full"]) // 2].shape
-        y, x = np.indices(shape, dtype=np.float32) - rng.uniform(0, shape).astype(np.float32)[:, None, None]
         radius = log_uniform(rng, *self.diameter_mm) / 2 / sample["spacing"]
-        stretch, shear = log_uniform(rng, 0.7, 1.4), rng.uniform(-0.4, 0.4)
-        inside = np.hypot((x + shear * y) * stretch, y / stretch) < radius
         contrast = log_uniform(rng, *self.contrast_hu) * (1 if rng.random() < self.bright_share else -1)
-        lesion = ndimage.gaussian_filter(inside * np.float32(contrast), rng.uniform(0.5, 1.2))
+        lesion = contrast * blurred_ellipse(rng, shape, rng.uniform(0, shape), radius)
         in_neighbours = rng.random(3, dtype=np.float32) * (rng.random() < 0.5)
         return each_image(sample, lambda image, offset: image + lesion * (in_neighbours[offset] if offset else 1))
 
@@ -94,13 +98,16 @@ class RandLesion(Transform):
 class RandLowDose(Transform):
     """Makes a low-dose patch from a routine one, with a random kernel, bowtie, modulation and size of noise.
 
-    The target keeps enough of the added noise to hold `kept` of the input's, as a full-dose scan holds a quarter of
-    a quarter-dose scan's. Neighbours share noise, as overlapping slices do. A real pair passes through unchanged.
+    The target keeps enough of the added noise to hold `kept` of the input's. By photon count a full-dose scan holds
+    a quarter of a quarter-dose scan's, and real pairs show less. Neighbours share noise, as overlapping slices do.
+    A real pair passes through unchanged.
     """
 
     noise_hu: tuple[float, float] = (3, 120)
-    kept: float = 0.25
+    kept: float = 0.19
     most_shared: float = 0.6
+    usual_hu: tuple[float, float] = (12, 55)  # what low-dose scans mostly have
+    usual_share: float = 0.5
 
     def __call__(self, sample: Sample) -> Sample:
         if sample["low"]:
@@ -129,6 +136,10 @@ class RandLowDose(Transform):
 
         least = min(max(self.noise_hu[0], 1.7 * own), self.noise_hu[1])
         added = max(log_uniform(rng, least, self.noise_hu[1]), log_uniform(rng, least, max(least, 25)))
+        if rng.random() < self.usual_share:
+            added = max(log_uniform(rng, *self.usual_hu), least)
+        if sample["quiet"] and rng.random() < 0.5:  # else no input would be as quiet, and keep its fine anatomy
+            added = max(own, 1) * log_uniform(rng, 0.5, 1.7)
         noise *= added / noise.std()
         share = max(0.0, self.kept - (1 - self.kept) * (own / added) ** 2)
         floor = FLOOR_HU if rng.random() < 0.7 else -np.inf  # most scanners clip there
@@ -154,3 +165,32 @@ class ToImageAndLabel(Transform):
             [np.full_like(label, np.nan) if low is None else low for low in sample["low"]], dtype=np.float32
         )
         return {"image": torch.from_numpy(image), "label": torch.from_numpy(label[None])}
+
+
+@dataclass
+class ToImageLabelAndLesions(ToImageAndLabel):
+    """Also gives "lesions" to add to the image, one a channel: ellipses of either sign, hard to see in its noise.
+
+    Args:
+        spacing: the millimetres that a pixel is taken to be.
+        signal_to_noise: a lesion's contrast over the noise at its own scale. `plain_share` of them are far plainer.
+    """
+
+    spacing: float
+    count: int = 4
+    diameter_mm: tuple[float, float] = (1.5, 12)
+    signal_to_noise: tuple[float, float] = (1.7, 4)
+    plain_share: float = 0.15
+
+    def __call__(self, sample: Sample) -> dict[str, torch.Tensor]:
+        rng, tensors = sample["rng"], super().__call__(sample)
+        noise = (tensors["image"][len(tensors["image"]) // 2] - tensors["label"][0]).numpy()
+        spectrum, lesions = fft.rfft2(noise), []
+        for _ in range(self.count):
+            radius = max(rng.uniform(*self.diameter_mm) / 2 / self.spacing, 1.2)  # so that it covers a pixel
+            shape = blurred_ellipse(rng, noise.shape, rng.uniform(0, np.subtract(noise.shape, 1)), radius)
+            noise_at_its_scale = fft.irfft2(spectrum * fft.rfft2(shape)).std() / np.square(shape).sum()
+            ratio = log_uniform(rng, *self.signal_to_noise) * rng.choice([-1, 1])
+            ratio *= rng.uniform(1, 4) if rng.random() < self.plain_share else 1
+            lesions.append(ratio * max(noise_at_its_scale, 0.1) * shape)
+        return tensors | {"lesions": torch.from_numpy(np.array(lesions, dtype=np.float32))}

@@ -63,6 +63,7 @@ class UNet(nn.Module):
         cbam: bool = False,
         tam: bool = False,
         pooling_window: int = 0,
+        out_channels: int = 1,
     ) -> None:
         super().__init__()
         fold = 1 if full_resolution else 2
@@ -85,7 +86,7 @@ class UNet(nn.Module):
             [Stage(stem, widths[0], blocks), *(Stage(down(a, b), b, blocks) for a, b in pairwise(widths))]
         )
         self.decoder = nn.ModuleList(Stage(up(n), widths[n - 1], blocks) for n in range(len(widths) - 1, 0, -1))
-        self.head = nn.Conv2d(widths[0], fold**2, 3, padding=1)
+        self.head = nn.Conv2d(widths[0], out_channels * fold**2, 3, padding=1)
         self.unfold = nn.PixelShuffle(fold)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)

@@ -3,6 +3,7 @@
 import torch
 from ignite.engine import Engine, Events
 from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 class WeightAverage:
@@ -16,5 +17,4 @@ class WeightAverage:
     def __call__(self, engine: Engine) -> None:
         step = engine.state.iteration
         decay = min(self.decay, step / (step + 9))  # so that a short run is not mostly its starting point
-        for average, current in zip(self.average.parameters(), self.network.parameters(), strict=True):
-            average.lerp_(current, 1 - decay)
+        get_ema_multi_avg_fn(decay)(list(self.average.parameters()), list(self.network.parameters()), None)

@@ -30,6 +30,8 @@ FREE_SETTINGS |= {"dataset_dir", "imports", "training", "initialize", "finalize"
 class RunFolder:
     """Opens `output_dir` for a new run, or for resuming the one in it. Under torchrun it joins the process group."""
 
+    weights_file = "model.pt"
+
     def __init__(self, output_dir: str, seed: int = 0, device: str | None = None) -> None:
         self.config = json.loads(json.dumps(checked_config("train.json"), default=str))
         self.template = running_workflow().config_root_path.parent
@@ -68,7 +70,7 @@ class RunFolder:
         """The network on its device, from the bundle's own weights if `finetune` is True, or from those it names."""
         if finetune:
             source = self.template if finetune is True else Path(str(finetune))
-            load_weights(network, source / "models" / "model.pt" if source.is_dir() else source)
+            load_weights(network, source / "models" / self.weights_file if source.is_dir() else source)
         return network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def parallel(self, network: nn.Module) -> nn.Module:
@@ -124,7 +126,7 @@ class Checkpoints:
         score = float(self.validator.state.metrics[self.validator.state.key_metric_name])
         if not math.isfinite(score):
             raise InputError(f"training diverged by step {step}; start again with a lower learning_rate")
-        logger.info("Step %d: %.2f dB gained on validation slices", step, score)
+        logger.info("Step %d: %s %.3f", step, self.validator.state.key_metric_name, score)
         if score > self.best["score"]:
             weights = {name: tensor.clone() for name, tensor in self.average.state_dict().items()}
             self.best = {"score": score, "iteration": step, "weights": weights}

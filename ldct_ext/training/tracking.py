@@ -8,12 +8,13 @@ from ignite.engine import Engine, Events
 from monai.engines import SupervisedTrainer
 from monai.engines.workflow import Workflow
 
-from ldct_ext.denoiser import centre_slice
+from ldct_ext.denoiser import GUARD_WEIGHTS, centre_slice
 from ldct_ext.quality.pictures import side_by_side
 from ldct_ext.tracking import TrackedRun, can_track
 from ldct_ext.training.run import RunFolder
 
 logger = logging.getLogger(__name__)
+BUNDLE_FILES = ("models/model.pt", f"models/{GUARD_WEIGHTS}", "configs/inference.json", "configs/metadata.json")
 
 
 class TrainingTracker:
@@ -72,8 +73,9 @@ class TrainingTracker:
     def finish(self) -> None:
         if self.run:
             with self.run:
-                for name in ("models/model.pt", "configs/inference.json", "configs/metadata.json"):
-                    self.run.log_file(self.folder.path / name, f"bundle/{name.split('/')[0]}")
+                for path in (self.folder.path / name for name in BUNDLE_FILES):
+                    if path.exists():
+                        self.run.log_file(path, f"bundle/{path.parent.name}")
 
     def fail(self, _: Engine, error: BaseException) -> None:
         if self.run:

@@ -1,0 +1,94 @@
+"""The guards, and the training of a learnt one."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from made import ct_series, noisy, train
+
+import ldct_ext
+from ldct_ext.bundle import copy_bundle, find_bundle, load_denoiser, read_config
+from ldct_ext.guard import ContrastGuard, LearntGuard
+
+sizes, spacings = st.integers(1, 90), st.floats(0.2, 3)
+CURVE = [0.02, 0.06, 0.5], [1, 0.1, 0.1]
+
+
+def noise(*shape, seed=0):
+    return 25 * torch.randn(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def stuck(logit):
+    guard = LearntGuard(*CURVE).eval().requires_grad_(False)
+    guard.gates.head.bias.fill_(logit)
+    return guard
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    guard = load_denoiser(device="cpu").guard.requires_grad_(False)
+    guard.quiet_hu = 0
+    return guard
+
+
+@given(sizes, sizes, spacings, spacings)
+def test_shut_gates_leave_the_curve(rows, columns, between_rows, between_columns):
+    images = noise(2, 1, rows, columns), noise(2, 1, rows, columns, seed=1), (between_rows, between_columns)
+    assert torch.allclose(stuck(-50)(*images), ContrastGuard(*CURVE)(*images), atol=1e-3)
+
+
+@given(spacings, spacings)
+def test_open_gates_give_back_their_bands_whole_on_any_grid(between_rows, between_columns):
+    low, spacing = noise(1, 1, 70, 90), (min(between_rows, 1.4), min(between_columns, 1.4))
+    coarse = ContrastGuard([0.16, 0.3], [1, 0.1])
+    assert torch.allclose(stuck(50)(low, 0 * low, spacing), coarse(low, 0 * low, spacing), atol=1e-2)
+
+
+@given(spacings)
+def test_nothing_removed_means_nothing_added(shipped, spacing):
+    low = noise(1, 1, 60, 60)
+    assert torch.equal(shipped(low, low, (spacing, spacing)), low)
+
+
+@given(st.floats(0.3, 4), st.floats(-900, 900))
+def test_every_dose_and_tissue_is_treated_alike(shipped, scale, level):
+    low = noise(1, 1, 96, 96)
+    plain, other = (shipped(s * low + hu, s * low / 4 + hu, (0.8, 0.8)) for s, hu in ((1, 0), (scale, level)))
+    assert torch.allclose((other - level) / scale, plain, atol=0.3)
+
+
+@given(st.floats(0.1, 100))
+def test_the_quieter_a_slice_the_less_it_is_changed(change):
+    low = noise(1, 1, 8, 8)
+    result = ContrastGuard([0.1], [0], quiet_hu=5)(low, low + change, (1, 1))
+    assert torch.allclose(result - low, torch.tensor(change**3 / (change**2 + 25)), atol=1e-3)
+
+
+def test_a_denoiser_that_shifts_ct_numbers_is_undone(shipped):
+    low = noise(1, 1, 256, 256)
+    assert abs((shipped(low, low / 4 + 20, (0.8, 0.8)) - low)[..., 64:-64, 64:-64].mean()) < 0.3
+
+
+def test_a_bundle_with_a_fixed_guard_needs_no_guard_weights(tmp_path):
+    copy_bundle("ldct_ddpm", tmp_path / "bundle")
+    (tmp_path / "bundle/models/guard.pt").unlink()
+    with pytest.raises(ldct_ext.InputError, match=r"guard\.pt: no such checkpoint"):
+        load_denoiser(tmp_path / "bundle")
+    path = tmp_path / "bundle/configs/inference.json"
+    guard = {"_target_": "ldct_ext.guard.ContrastGuard", "frequencies": [0.1], "shares": [1]}
+    path.write_text(json.dumps(read_config(path) | {"guard": guard}))
+    assert np.allclose(ldct_ext.denoise_array(noisy(), 1, tmp_path / "bundle"), noisy(), atol=0.01)
+
+
+@pytest.mark.parametrize("guarded", ["ldct_ddpm", "cecdm"])
+def test_training_a_guard_changes_nothing_else_in_the_bundle(tmp_path, guarded):
+    data, output = ct_series(tmp_path / "data", noise=10), tmp_path / "out"
+    train("ldct_ddpm", data, output, "guard", guarded=guarded, **{"guard#widths": [8, 8]})
+    assert (output / "models/model.pt").read_bytes() == (find_bundle(guarded) / "models/model.pt").read_bytes()
+    assert load_denoiser(output).guard.gates.head.weight.abs().sum() > 0
+    for raw in (True, False):
+        before, after = (ldct_ext.denoise_array(noisy(), 1, bundle, raw=raw) for bundle in (guarded, output))
+        assert np.array_equal(before, after) == raw
