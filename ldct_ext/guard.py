@@ -1,7 +1,9 @@
 """The contrast guards, which keep a denoiser from fading small lesions or shifting CT numbers."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ Pair = tuple[float, float]
 Curve = tuple[tuple[float, ...], tuple[float, ...]]  # cycles a millimetre, and the value at each
 
 MARGIN = 12  # pixels, so that the FFT does not wrap one edge onto the other
+SPECK_MM = 2.2  # from a speck's centre to the ring that it must stand above
 CELL_MM = 1.5  # of the grid that a learnt guard works on, whatever the scan's pixels are
 BAND_KNOTS = (0.06, 0.1, 0.16, 0.3)  # the peaks of its bands, then where the last one ends
 BANDS: list[Curve] = [(BAND_KNOTS, tuple(row)) for row in np.eye(len(BAND_KNOTS))[:-1].tolist()]
@@ -34,16 +37,22 @@ class ContrastGuard(nn.Module):
         shares: what is given back at each. It is linear between them, and constant outside.
         quiet_hu: a slice that would change by this much, in RMS, is changed by half that. From a scan so quiet, much of
             what is removed is fine anatomy.
+        specks: a bright speck that stands this many times the noise above all around it is given back whole.
     """
 
-    def __init__(self, frequencies: Sequence[float], shares: Sequence[float], quiet_hu: float = 0) -> None:
+    def __init__(
+        self, frequencies: Sequence[float], shares: Sequence[float], quiet_hu: float = 0, specks: float | None = None
+    ) -> None:
         super().__init__()
         if len(frequencies) != len(shares) or np.any(np.diff(frequencies) <= 0):
             raise InputError("the guard needs rising frequencies, and one share for each")
         self.curve: Curve = tuple(frequencies), tuple(shares)
-        self.quiet_hu = quiet_hu
+        self.quiet_hu, self.specks = quiet_hu, specks
 
     def forward(self, low: Tensor, denoised: Tensor, spacing: Pair) -> Tensor:
+        if self.specks is not None:  # first, so that the curve then holds the mean
+            noise = _power(low - denoised).sqrt().clamp(min=1e-3)
+            denoised = denoised.lerp(low, (_prominence(denoised, spacing) / noise - self.specks).clamp(0, 1))
         rows, columns = low.shape[-2:]
         margin = min(MARGIN, rows - 1, columns - 1)
         removed, kept = (F.pad(image, [margin] * 4, mode="reflect") for image in (low - denoised, denoised))
@@ -52,7 +61,7 @@ class ContrastGuard(nn.Module):
         guarded = denoised + given_back[..., margin : margin + rows, margin : margin + columns]
         if not self.quiet_hu:
             return guarded
-        power = (low - guarded).square().mean((2, 3), keepdim=True)
+        power = _power(low - guarded)
         return low.lerp(guarded, power / (power + self.quiet_hu**2))
 
     def give_back(self, removed: Tensor, kept: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
@@ -61,7 +70,7 @@ class ContrastGuard(nn.Module):
 
     def __str__(self) -> str:
         curve = ",".join(f"{f:g}:{share:g}" for f, share in zip(*self.curve, strict=True))
-        return f"guard={curve}" + (f" quiet_hu={self.quiet_hu:g}" if self.quiet_hu else "")
+        return f"guard={curve} quiet_hu={self.quiet_hu:g} specks={self.specks}"
 
 
 class LearntGuard(ContrastGuard):
@@ -72,13 +81,9 @@ class LearntGuard(ContrastGuard):
     """
 
     def __init__(
-        self,
-        frequencies: Sequence[float],
-        shares: Sequence[float],
-        quiet_hu: float = 0,
-        widths: Sequence[int] = (16, 32),
+        self, frequencies: Sequence[float], shares: Sequence[float], widths: Sequence[int] = (16, 32), **settings: Any
     ) -> None:
-        super().__init__(frequencies, shares, quiet_hu)
+        super().__init__(frequencies, shares, **settings)
         self.gates = UNet(len(BANDS) + 2, widths, out_channels=len(BANDS))
 
     def give_back(self, removed: Tensor, kept: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
@@ -106,6 +111,19 @@ class LearntGuard(ContrastGuard):
 
     def __str__(self) -> str:
         return f"{super().__str__()} learnt"
+
+
+def _power(images: Tensor) -> Tensor:
+    return images.square().mean((2, 3), keepdim=True)
+
+
+def _prominence(images: Tensor, spacing: Pair) -> Tensor:
+    """How far each pixel stands above the highest of eight around it. An edge or a line has none."""
+    rows, columns = images.shape[-2:]
+    down, across = (min(max(round(SPECK_MM / mm), 1), MARGIN) for mm in spacing)
+    padded = F.pad(images, [across, across, down, down], mode="replicate")
+    corners = set(product((0, down, 2 * down), (0, across, 2 * across))) - {(down, across)}
+    return images - reduce(torch.maximum, (padded[..., y : y + rows, x : x + columns] for y, x in corners))
 
 
 def _spectrum(images: Tensor, size: tuple[int, ...]) -> Tensor:

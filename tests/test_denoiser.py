@@ -129,9 +129,9 @@ def contrast_kept(background, diameter, contrast, noise):
 
 
 @pytest.mark.parametrize(
-    ("background", "diameter", "contrast", "noise", "floor"),
-    [(35, 5, -8, 3, 0.85), (-850, 3, 800, 45, 0.9), (-850, 5, 200, 45, 0.9), (50, 2, 400, 45, 0.85)],
+    ("background", "diameter", "contrast", "noise"),
+    [(35, 5, -8, 3), (-850, 3, 800, 45), (-850, 5, 200, 45), (50, 2, 400, 45)],
     ids=["brain", "solid nodule", "ground glass", "calcification"],
 )
-def test_findings_keep_their_contrast(background, diameter, contrast, noise, floor):
-    assert floor < contrast_kept(background, diameter, contrast, noise) < 1.05
+def test_findings_keep_their_contrast(background, diameter, contrast, noise):
+    assert 0.9 < contrast_kept(background, diameter, contrast, noise) < 1.05

@@ -67,6 +67,16 @@ def test_the_quieter_a_slice_the_less_it_is_changed(change):
     assert torch.allclose(result - low, torch.tensor(change**3 / (change**2 + 25)), atol=1e-3)
 
 
+@given(st.floats(0.4, 1.2))
+def test_a_speck_goes_back_whole_and_an_edge_does_not(spacing):
+    denoised = torch.zeros(1, 1, 40, 40)
+    denoised[..., 30:], denoised[..., 10, 10] = 500, 200
+    low = denoised + noise(1, 1, 40, 40)
+    wanted = denoised.clone()
+    wanted[..., 10, 10] = low[..., 10, 10]
+    assert torch.allclose(ContrastGuard([0.1], [0], specks=1.5)(low, denoised, (spacing, spacing)), wanted)
+
+
 def test_a_denoiser_that_shifts_ct_numbers_is_undone(shipped):
     low = noise(1, 1, 256, 256)
     assert abs((shipped(low, low / 4 + 20, (0.8, 0.8)) - low)[..., 64:-64, 64:-64].mean()) < 0.3

@@ -52,11 +52,10 @@ class SeriesJob:
                 _refuse_to_overwrite(self.target)
             return Written(self.target, [])
 
-        ranges, helpers = [], Helpers.for_slices(len(self.series.frames))
+        in_order = [frame for _, frames in self.series.stacks for frame in frames]
+        ranges, helpers = [], Helpers.for_slices(len(in_order))
         with staged(self.target) as folder:
-            writer = SeriesWriter(
-                folder, [frame for _, frames in self.series.stacks for frame in frames], derivation, helpers
-            )
+            writer = SeriesWriter(folder, in_order, derivation, helpers)
 
             def read(frames: list[Frame], index: int) -> np.ndarray:
                 return helpers(frames[index].hu)
