@@ -1,9 +1,11 @@
 """Reading and writing in other processes, as a long series is on a machine with many cores."""
 
+import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
 
+import loky
 import numpy as np
 import pydicom
 import pytest
@@ -54,3 +56,13 @@ def test_a_script_without_a_main_guard_runs_once(tmp_path):
         "import os; from ldct_ext.scans.helpers import Helpers; print(Helpers(2)(os.getppid) == os.getpid())"
     )
     assert subprocess.run([sys.executable, script], capture_output=True, text=True).stdout == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("cores", "slices", "daemon", "count"),
+    [(2, 500, False, 1), (8, 500, False, 4), (64, 500, False, 6), (64, 20, False, 1), (64, 500, True, 1)],
+)
+def test_helpers_start_only_where_they_can_and_would_pay(monkeypatch, cores, slices, daemon, count):
+    monkeypatch.setattr(loky, "cpu_count", lambda: cores)
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", daemon)
+    assert Helpers.for_slices(slices).count == count

@@ -1,5 +1,6 @@
 """Processes that parse, decode and write DICOM files. That work holds the GIL, so threads alone cannot feed a GPU."""
 
+import multiprocessing
 import os
 import signal
 import warnings
@@ -23,7 +24,9 @@ class Helpers:
 
     @classmethod
     def for_slices(cls, slices: int) -> "Helpers":
-        return cls(min(max(loky.cpu_count() // 2, 1), MOST_HELPERS) if slices >= FEWEST_SLICES else 1)
+        if slices < FEWEST_SLICES or multiprocessing.current_process().daemon:  # a pool's worker may have no children
+            return cls()
+        return cls(min(max(loky.cpu_count() // 2, 1), MOST_HELPERS))
 
     def __call__(self, work: Callable[..., T], *arguments: Any) -> T:
         if self.count == 1:
