@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from itertools import product
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -87,9 +88,9 @@ class LearntGuard(ContrastGuard):
         self.gates = UNet(len(BANDS) + 2, widths, out_channels=len(BANDS))
 
     def give_back(self, removed: Tensor, kept: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
-        cells = tuple(
-            min(n, next_fast_len(round(n * mm / CELL_MM + 0.5), real=True)) for n, mm in zip(size, spacing, strict=True)
-        )
+        # Rounded first, so that a spacing stored in float32 gives the same grid.
+        wanted = (ceil(round(n * mm / CELL_MM, 3)) or 1 for n, mm in zip(size, spacing, strict=True))
+        cells = tuple(min(n, next_fast_len(count, real=True)) for n, count in zip(size, wanted, strict=True))
         cell_mm = size[0] * spacing[0] / cells[0], size[1] * spacing[1] / cells[1]
 
         def response(curve: Curve) -> Tensor:

@@ -1,8 +1,10 @@
 """Reading and writing in other processes, as a long series is on a machine with many cores."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import loky
@@ -30,6 +32,14 @@ def test_helpers_write_the_same_files(tmp_path, monkeypatch):
     for path in paths:
         alone, helped = (pydicom.dcmread(tmp_path / run / path) for run in ("alone", "helped"))
         assert (alone.PixelData, alone.SourceImageSequence) == (helped.PixelData, helped.SourceImageSequence)
+
+
+def test_all_threads_and_series_share_the_same_few_processes():
+    pids = set()
+    for helpers in (Helpers(2), Helpers(2)):
+        with ThreadPoolExecutor(4) as threads:
+            pids |= set(threads.map(helpers, [os.getpid] * 20))
+    assert len(pids) <= 2 and os.getpid() not in pids
 
 
 def test_helpers_follow_the_working_folder(tmp_path, monkeypatch):

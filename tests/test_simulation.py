@@ -64,12 +64,12 @@ def test_an_impossible_dose_is_refused(tmp_path, dose):
         ldct_ext.simulate(tmp_path, tmp_path, dose)
 
 
-def test_training_targets_keep_a_quarter_of_the_noise_and_neighbours_share_it(tmp_path):
+def test_training_targets_keep_a_share_of_the_noise_and_neighbours_share_it(tmp_path):
     cases = find_cases(ct_series(tmp_path, slices=[WATER] * 3))
     patches = PatchDataset(cases, lambda sample: RandLowDose()(RandBodyPatch(24, 1)(sample)), neighbours=True)
     correlations = []
     for sample in (patches[n] for n in range(60)):
         if all(low is not None and low.min() > -500 for low in sample["low"]):
-            assert np.allclose(sample["full"][1], sample["low"][1] / 4, atol=1e-3)
+            assert np.allclose(sample["full"][1], sample["low"][1] * RandLowDose.kept, atol=1e-3)
             correlations.append(np.corrcoef(sample["low"][0].ravel(), sample["low"][1].ravel())[0, 1])
     assert 0.1 < np.mean(correlations) < 0.5

@@ -5,7 +5,6 @@ import os
 import signal
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,11 +15,14 @@ MOST_HELPERS = 6
 FEWEST_SLICES = 100  # that pay for starting them
 
 
-@dataclass(frozen=True)
 class Helpers:
     """Call it from `count` threads. A count of 1 starts no process, and works on the calling thread."""
 
-    count: int = 1
+    def __init__(self, count: int = 1) -> None:
+        self.count, self.pool = count, None
+        # Unlike the standard library's pools, loky neither forks a CUDA process nor reruns the caller's script.
+        if count > 1:  # fetched once, here, since loky keeps a separate pool for each thread that asks
+            self.pool = loky.get_reusable_executor(count, initializer=_quieten, env={"OPENBLAS_NUM_THREADS": "1"})
 
     @classmethod
     def for_slices(cls, slices: int) -> "Helpers":
@@ -29,11 +31,7 @@ class Helpers:
         return cls(min(max(loky.cpu_count() // 2, 1), MOST_HELPERS))
 
     def __call__(self, work: Callable[..., T], *arguments: Any) -> T:
-        if self.count == 1:
-            return work(*arguments)
-        # Unlike the standard library's pools, loky neither forks a CUDA process nor reruns the caller's script.
-        pool = loky.get_reusable_executor(self.count, initializer=_quieten, env={"OPENBLAS_NUM_THREADS": "1"})
-        return pool.submit(_in_folder, Path.cwd(), work, *arguments).result()
+        return self.pool.submit(_in_folder, Path.cwd(), work, *arguments).result() if self.pool else work(*arguments)
 
 
 def _quieten() -> None:
