@@ -41,7 +41,7 @@ package: .venv-deploy/installed
 
 # The second line's packages are oracles and peers. Their own requirements would replace PyTorch or MONAI.
 .venv/installed-dev: .venv/installed
-	.venv/bin/python $(INSTALL) --editable '.[mlflow,itk,dev]'
+	.venv/bin/python $(INSTALL) --editable '.[mlflow,itk,pacs,dev]'
 	.venv/bin/python $(INSTALL) --no-deps piq==0.8.0 monai-generative==0.2.3 ldct-benchmark==0.0.15
 	touch $@
 

@@ -1,3 +1,3 @@
-from ldct_ext.cli import main
+from ldct_ext.apps.cli import main
 
 main()

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from ldct_ext import __version__
 from ldct_ext.bundle import NAMES, load_denoiser
-from ldct_ext.data.simulation import DoseSimulator
-from ldct_ext.denoiser import Denoiser
+from ldct_ext.denoiser.module import Denoiser
 from ldct_ext.errors import InputError
-from ldct_ext.scans.batch import Batch, Summary
-from ldct_ext.scans.derived import Derivation
+from ldct_ext.jobs.runner import Batch, Summary
+from ldct_ext.physics.simulation import DoseSimulator
+from ldct_ext.scans.dicom.derived import Derivation
 from ldct_ext.scans.stack import array_stack, check_matrix
 from ldct_ext.scans.values import check_hounsfield, extremes
 

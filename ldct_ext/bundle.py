@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from monai.bundle import ConfigParser
 
-from ldct_ext.denoiser import GUARD_WEIGHTS, Denoiser
+from ldct_ext.denoiser.module import GUARD_WEIGHTS, Denoiser
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.staging import staged
-from ldct_ext.settings import plain_errors, with_references
+from ldct_ext.workflows.settings import plain_errors, with_references
 
 PACKAGE = Path(__file__).parent
 # In a wheel, or in a checkout.

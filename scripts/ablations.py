@@ -6,8 +6,8 @@ from pathlib import Path
 from experiment import Pairs, remembered, train
 
 from ldct_ext.bundle import load_denoiser
-from ldct_ext.quality.comparison import Row
-from ldct_ext.quality.tables import markdown, write_csv
+from ldct_ext.evaluation.comparison import Row
+from ldct_ext.evaluation.tables import markdown, write_csv
 
 VARIANTS = {name: ["t10", name] for name in ("no_tam", "no_sobel_cbam", "no_compound_loss", "corediff")}
 VARIANTS = {f"t{levels}": [f"t{levels}"] for levels in (10, 1, 50, 200)} | VARIANTS

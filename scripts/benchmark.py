@@ -23,9 +23,9 @@ from precision import half_precision
 from pydicom import uid
 
 from ldct_ext.bundle import find_bundle
-from ldct_ext.quality.comparison import Row
-from ldct_ext.quality.tables import markdown
-from ldct_ext.scans.discovery import find_series
+from ldct_ext.evaluation.comparison import Row
+from ldct_ext.evaluation.tables import markdown
+from ldct_ext.scans.dicom.discovery import find_series
 
 ROOT = Path(__file__).parents[1]
 COLUMNS = {

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from ldct_ext.data.layouts import find_cases
-from ldct_ext.data.simulation import DoseSimulator
-from ldct_ext.quality.qa_phantom import REGION, regions
-from ldct_ext.quality.tables import markdown
-from ldct_ext.scans.series import grouped
+from ldct_ext.evaluation.tables import markdown
+from ldct_ext.physics.simulation import DoseSimulator
+from ldct_ext.qa.simulated import REGION, regions
+from ldct_ext.scans.dicom.series import grouped
 
 
 def tissue_noise(low: np.ndarray, full: np.ndarray) -> list[np.ndarray]:

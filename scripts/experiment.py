@@ -11,12 +11,12 @@ import numpy as np
 
 from ldct_ext.bundle import find_bundle
 from ldct_ext.data.layouts import find_cases
-from ldct_ext.denoiser import Denoiser
+from ldct_ext.denoiser.module import Denoiser
 from ldct_ext.errors import InputError
-from ldct_ext.quality.comparison import Row
-from ldct_ext.quality.metrics import psnr, rmse, ssim
-from ldct_ext.quality.pictures import SOFT_TISSUE
-from ldct_ext.quality.protocols import to_unit
+from ldct_ext.evaluation.comparison import Row
+from ldct_ext.evaluation.metrics import psnr, rmse, ssim
+from ldct_ext.evaluation.protocols import to_unit
+from ldct_ext.reports.pictures import SOFT_TISSUE
 from ldct_ext.scans.stack import array_stack
 from ldct_ext.scans.staging import staged
 

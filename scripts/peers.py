@@ -16,9 +16,9 @@ from monai.inferers import DiffusionInferer
 from monai.networks.schedulers import DDIMScheduler
 
 from ldct_ext.bundle import find_bundle, load_denoiser, read_config
-from ldct_ext.denoiser import choose_device
+from ldct_ext.denoiser.module import choose_device
 from ldct_ext.diffusion import ColdInferer
-from ldct_ext.quality.comparison import Row
+from ldct_ext.evaluation.comparison import Row
 
 
 def _network(bundle: str, *overlays: str) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from ldct_ext.bundle import load_denoiser
-from ldct_ext.quality.comparison import Row
+from ldct_ext.evaluation.comparison import Row
 from ldct_ext.scans.stack import Stack
 
 SETTINGS: dict[str, dict[str, Any]] = {

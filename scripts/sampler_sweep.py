@@ -11,14 +11,14 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from ldct_ext.bundle import load_denoiser
-from ldct_ext.denoiser import Denoiser
+from ldct_ext.denoiser.module import Denoiser
 from ldct_ext.diffusion import ASTInferer
 from ldct_ext.diffusion.solvers import SOLVERS
-from ldct_ext.quality.comparison import Row
-from ldct_ext.quality.pictures import side_by_side
-from ldct_ext.quality.tables import markdown, write_csv
-from ldct_ext.scans.series import grouped
-from ldct_ext.tracking import TrackedRun, can_track
+from ldct_ext.evaluation.comparison import Row
+from ldct_ext.evaluation.tables import markdown, write_csv
+from ldct_ext.reports.pictures import side_by_side
+from ldct_ext.scans.dicom.series import grouped
+from ldct_ext.workflows.mlflow_run import TrackedRun, can_track
 
 REGIMES = ("AST-n", "from noise")
 COLUMNS = {"model": "", "regime": "", "sampler": "", "steps": "", "invert": ""}

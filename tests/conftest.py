@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from ldct_ext.cli import main
+from ldct_ext.apps.cli import main
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)

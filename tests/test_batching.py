@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ldct_ext.batching import across_cores, in_batches
+from ldct_ext.denoiser.batching import across_cores, in_batches
 
 
 @pytest.mark.parametrize("run", [across_cores, in_batches])

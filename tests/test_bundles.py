@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from made import pairs
 from monai.bundle import ConfigWorkflow, ckpt_export, verify_net_in_out
+from samples import pairs
 
 from ldct_ext.bundle import MODEL_KEYS, NAMES, find_bundle, load_denoiser, read_config
 

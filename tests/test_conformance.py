@@ -6,7 +6,7 @@ import subprocess
 import nibabel
 import numpy as np
 import pytest
-from made import ct_image, enhanced_ct, hu_in, noisy, save
+from samples import ct_image, enhanced_ct, hu_in, noisy, save
 
 import ldct_ext
 

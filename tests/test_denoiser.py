@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made import SPACING, ct_series, hu_in, noisy, run_config
+from samples import SPACING, ct_series, hu_in, noisy, run_config
 from scipy import ndimage
 
 import ldct_ext
 from ldct_ext.bundle import NAMES, load_denoiser
-from ldct_ext.data.phantom import FIELD_MM, body_phantom, scanned
 from ldct_ext.diffusion.solvers import SOLVERS
+from ldct_ext.physics.phantom import FIELD_MM, body_phantom, scanned
 from ldct_ext.scans.stack import array_stack
 
 MM = FIELD_MM / 512

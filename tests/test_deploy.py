@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made import ct_image, ct_series, images_in, noisy, save
+from samples import ct_image, ct_series, images_in, noisy, save
 
 import ldct_ext
 from ldct_ext.bundle import NAMES

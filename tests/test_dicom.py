@@ -7,12 +7,12 @@ import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made import SPACING, ct_image, ct_series, enhanced_ct, hu_in, images_in, item, noisy, save
 from pydicom import uid
+from samples import SPACING, ct_image, ct_series, enhanced_ct, hu_in, images_in, item, noisy, save
 
 import ldct_ext
-from ldct_ext.data.phantom import scanned
-from ldct_ext.scans.discovery import find_series
+from ldct_ext.physics.phantom import scanned
+from ldct_ext.scans.dicom.discovery import find_series
 from ldct_ext.scans.values import to_stored
 
 

@@ -2,8 +2,8 @@ import csv
 
 import numpy as np
 import pytest
-from made import ct_image, ct_series, nifti, noisy, pairs, run_config, save
 from mlflow import MlflowClient
+from samples import ct_image, ct_series, nifti, noisy, pairs, run_config, save
 
 import ldct_ext
 from ldct_ext.bundle import NAMES

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from made import ct_series, noisy, train
+from samples import ct_series, noisy, train
 
 import ldct_ext
 from ldct_ext.bundle import copy_bundle, find_bundle, load_denoiser, read_config

@@ -11,10 +11,10 @@ import loky
 import numpy as np
 import pydicom
 import pytest
-from made import ct_series, enhanced_ct, hu_in, images_in, noisy, save
+from samples import ct_series, enhanced_ct, hu_in, images_in, noisy, save
 
 import ldct_ext
-from ldct_ext.scans.helpers import Helpers
+from ldct_ext.jobs.workers import Helpers
 
 
 def use_helpers(monkeypatch):
@@ -63,7 +63,7 @@ def test_a_helpers_error_names_the_file_and_leaves_no_series(tmp_path, monkeypat
 def test_a_script_without_a_main_guard_runs_once(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import os; from ldct_ext.scans.helpers import Helpers; print(Helpers(2)(os.getppid) == os.getpid())"
+        "import os; from ldct_ext.jobs.workers import Helpers; print(Helpers(2)(os.getppid) == os.getpid())"
     )
     assert subprocess.run([sys.executable, script], capture_output=True, text=True).stdout == "True\n"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from made import ct_image, ct_series, nifti, noisy, pairs, save, train, write_json
+from samples import ct_image, ct_series, nifti, noisy, pairs, save, train, write_json
 
 from ldct_ext import InputError
 from ldct_ext.data.layouts import find_cases

@@ -6,13 +6,13 @@ from unittest.mock import MagicMock, patch
 import numpy as np
 import pytest
 import torch
-from made import noisy
+from samples import noisy
 from scipy import ndimage, stats
 from skimage import metrics as skimage_metrics
 
-from ldct_ext.quality.metrics import METRICS
-from ldct_ext.quality.protocols import FIXED, to_unit
-from ldct_ext.quality.tables import interval
+from ldct_ext.evaluation.metrics import METRICS
+from ldct_ext.evaluation.protocols import FIXED, to_unit
+from ldct_ext.evaluation.tables import interval
 
 # piq imports torchvision for metrics that are not used here.
 with patch.dict(sys.modules, dict.fromkeys(("torchvision", "torchvision.models"), MagicMock())):

@@ -12,11 +12,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from made import TORCHRUN, ct_image, ct_series, hu_in, images_in, noisy, save
+from samples import TORCHRUN, ct_image, ct_series, hu_in, images_in, noisy, save
 
 import ldct_ext
 from ldct_ext.bundle import copy_bundle
-from ldct_ext.scans.discovery import find_series
+from ldct_ext.scans.dicom.discovery import find_series
 
 
 def test_missing_and_empty_input(tmp_path, ldct):

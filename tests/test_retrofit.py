@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from made import noisy, write_json
 from monai.networks.nets import DiffusionModelUNet
 from monai.networks.schedulers import DDPMScheduler
+from samples import noisy, write_json
 
 import ldct_ext
 from ldct_ext.bundle import load_denoiser

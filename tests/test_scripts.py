@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from made import pairs
+from samples import pairs
 
 SCRIPTS = Path(__file__).parents[1] / "scripts"
 

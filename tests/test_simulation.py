@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from made import ct_series, hu_in, images_in
+from samples import ct_series, hu_in, images_in
 
 import ldct_ext
 from ldct_ext.data.datasets import PatchDataset
 from ldct_ext.data.layouts import find_cases
-from ldct_ext.data.phantom import scanned
-from ldct_ext.data.projection import Sinogram, back_project, kernel_amplitude
-from ldct_ext.data.simulation import DoseSimulator
-from ldct_ext.data.transforms import RandBodyPatch, RandLowDose
+from ldct_ext.physics.phantom import scanned
+from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude
+from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.scans.stack import array_stack
+from ldct_ext.transforms.training import RandBodyPatch, RandLowDose
 
 Y, X = np.indices((256, 256)) - 127.5
 WATER = np.where(np.hypot(Y, X) < 110, 0, -1000).astype(np.float32)

@@ -8,14 +8,14 @@ import time
 import numpy as np
 import pytest
 import torch
-from made import TINY_TRAINING, TORCHRUN, ct_series, noisy, pairs, train
 from mlflow import MlflowClient
+from samples import TINY_TRAINING, TORCHRUN, ct_series, noisy, pairs, train
 
 import ldct_ext
 from ldct_ext.bundle import NAMES, copy_bundle, find_bundle, read_config
 from ldct_ext.data.datasets import PatchDataset
 from ldct_ext.data.splits import Split
-from ldct_ext.training.run import Checkpoints
+from ldct_ext.workflows.training import Checkpoints
 
 OVERLAYS = [
     (bundle, path.stem)

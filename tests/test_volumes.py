@@ -3,7 +3,7 @@ import itertools
 import nibabel
 import numpy as np
 import pytest
-from made import SPACING, ct_series, hu_in, nifti, noisy
+from samples import SPACING, ct_series, hu_in, nifti, noisy
 
 import ldct_ext
 from ldct_ext.scans.catalogue import find_scans

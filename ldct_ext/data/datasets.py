@@ -15,9 +15,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from ldct_ext.bundle import load_denoiser
 from ldct_ext.data.pairing import Case
-from ldct_ext.data.projection import Sinogram
-from ldct_ext.data.simulation import DoseSimulator
-from ldct_ext.data.texture import measure_texture
+from ldct_ext.physics.projection import Sinogram
+from ldct_ext.physics.simulation import DoseSimulator
+from ldct_ext.physics.texture import measure_texture
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import check_hounsfield, in_range
 

@@ -11,7 +11,7 @@ from ldct_ext.data.datalist import read_datalist
 from ldct_ext.data.pairing import Case, pair
 from ldct_ext.errors import InputError
 from ldct_ext.scans.catalogue import Scan, find_scans
-from ldct_ext.scans.series import grouped
+from ldct_ext.scans.dicom.series import grouped
 
 logger = logging.getLogger(__name__)
 DOSE_WORD = re.compile(r"(?<![a-z0-9])(?:(full|fd|ndct)|(low|quarter|qd|ldct(?!-and)))(?:\W?_?dose)?(?![a-z])", re.I)

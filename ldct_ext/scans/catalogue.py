@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 
 from ldct_ext.errors import InputError
-from ldct_ext.scans.discovery import find_series
-from ldct_ext.scans.series import Series
+from ldct_ext.scans.dicom.discovery import find_series
+from ldct_ext.scans.dicom.series import Series
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.volumes import is_volume, read_volume
 

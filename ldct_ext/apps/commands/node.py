@@ -1,0 +1,7 @@
+"""`ldct serve`."""
+
+from typing import Any
+
+
+def register(commands: Any) -> None:
+    pass

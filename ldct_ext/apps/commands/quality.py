@@ -1,0 +1,33 @@
+"""`ldct demo` and `ldct qa`."""
+
+from pathlib import Path
+from typing import Any
+
+from ldct_ext.apps.commands.options import BUNDLE_HELP, add_model_options, command
+
+
+def demo(**options: Any) -> None:
+    from ldct_ext.apps.demo import demo
+
+    print(demo(**options))
+
+
+def qa(**options: Any) -> None:
+    from ldct_ext.qa.report import qa
+
+    print(qa(**options))
+
+
+def register(commands: Any) -> None:
+    add = command(commands, demo, "denoise a phantom and save a before-and-after picture")
+    add("picture", nargs="?", type=Path, default=Path("ldct-demo.png"))
+    add("--bundle", default="ldct_ddpm", metavar="NAME|DIR", help=BUNDLE_HELP)
+    add("--overwrite", action="store_true", help="replace an existing picture")
+
+    add = command(commands, qa, "test what a bundle does to CT numbers, noise, resolution and lesions")
+    add("target", metavar="OUTPUT", type=Path, help="the folder for qa.html and qa.json")
+    add("--scan", type=Path, help="a patient scan, to insert lesions into")
+    add("--phantom", type=Path, help="a scan of a water or QA phantom")
+    add("--slices", type=int, default=48, metavar="N", help="simulated slices for each test (default: 48)")
+    add("--overwrite", action="store_true", help="replace an earlier report")
+    add_model_options(add)

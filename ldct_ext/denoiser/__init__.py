@@ -1,0 +1,1 @@
+"""The network, its sampler and its guard, as one module."""

@@ -1,0 +1,1 @@
+"""From file to file: planning, streaming and the summary."""

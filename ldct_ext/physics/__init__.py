@@ -1,0 +1,1 @@
+"""Projection, noise texture, dose simulation and the phantom."""

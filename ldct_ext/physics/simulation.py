@@ -1,0 +1,61 @@
+"""Lower the dose of a scan, in its own noise texture."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ldct_ext.errors import InputError
+from ldct_ext.physics.projection import Sinogram, back_project, frequencies
+from ldct_ext.physics.texture import measure_texture
+from ldct_ext.scans.stack import Stack
+from ldct_ext.scans.values import keep_unmeasured
+
+BOWTIE, MODULATION = 0.2, 0.3
+
+
+def noise_like(hu: np.ndarray, spacing_mm: float, white: np.ndarray) -> np.ndarray:
+    """Fresh noise of the slice's own size and spectrum, made from white noise."""
+    texture = measure_texture(hu)
+    if texture is None or not texture.deviation:
+        return np.zeros_like(hu)
+    sinogram = Sinogram.of(hu, spacing_mm)
+    deviation = sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION))
+    deviation /= deviation[:, *texture.centres.T].square().mean().sqrt()
+    amplitude = torch.from_numpy(texture.amplitude(frequencies(hu.shape)[0].numpy())).float()
+    return back_project(torch.from_numpy(white).float(), amplitude, deviation).numpy()
+
+
+class DoseSimulator:
+    """Adds (1 / dose - 1) times each slice's own noise variance. Slices that overlap share noise as they overlap."""
+
+    def __init__(self, dose: float, seed: int = 0) -> None:
+        if not 0 < dose <= 1:
+            raise InputError(f"dose is a share of the scan's own dose, above 0 and at most 1, not {dose}")
+        self.dose, self.seed = dose, seed
+
+    def __str__(self) -> str:
+        return f"dose={self.dose:g} seed={self.seed}"
+
+    def __call__(self, stack: Stack) -> Iterator[np.ndarray]:
+        return iter(self.lowered(stack))
+
+    def lowered(self, stack: Stack) -> Stack:
+        """The stack at the lower dose. Each slice is made when it is read, and always comes out the same."""
+        salt = zlib.crc32(stack.read(0).tobytes())
+        # Consecutive slices have one white field in common, which correlates them by up to a half.
+        overlaps = np.pad(stack.overlaps().clip(max=0.5), 1)
+
+        def field(*key: int) -> np.ndarray:
+            return np.random.default_rng([self.seed, salt, *key]).standard_normal(stack.shape, dtype=np.float32)
+
+        def read(index: int) -> np.ndarray:
+            hu, below, above = stack.read(index), overlaps[index], overlaps[index + 1]
+            shares = {(index, 0): below, (index + 1, 0): above, (index, 1): 1 - below - above}
+            white = np.sum([np.sqrt(share) * field(*key) for key, share in shares.items() if share > 0], axis=0)
+            noise = np.float32(np.sqrt(1 / self.dose - 1)) * noise_like(hu, float(np.mean(stack.spacing)), white)
+            return keep_unmeasured(hu, hu + noise)
+
+        return replace(stack, read=read)

@@ -1,0 +1,1 @@
+"""Phantom and lesion tests."""

@@ -1,1 +1,0 @@
-"""Metrics, comparisons, and the reports that show them."""

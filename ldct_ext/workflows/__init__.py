@@ -1,0 +1,1 @@
+"""Where `python -m monai.bundle run` enters."""
