@@ -103,7 +103,7 @@ def test_an_encoding_without_a_decoder_is_refused_by_name(tmp_path, ldct):
     assert not images_in(tmp_path / "out")
 
 
-@pytest.mark.parametrize("value", [-3024, -2048, -1500, -1024, 9000])
+@pytest.mark.parametrize("value", [-3024, -2048, -1500, -1024, -500, 0, 9000])
 def test_padding_is_unchanged_and_leaves_no_ring(tmp_path, value):
     radius, tissue = (
         np.hypot(*(np.indices((128, 128)) - 63.5)),

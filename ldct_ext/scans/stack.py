@@ -9,6 +9,7 @@ import numpy as np
 from ldct_ext.errors import InputError
 
 MAX_MATRIX = 4096
+MIN_PIXEL_MM, MAX_PIXEL_MM = 0.02, 20.0
 MAX_NEIGHBOUR_GAP_MM = 5.5
 
 
@@ -73,6 +74,15 @@ def touching(origins: np.ndarray, normal: np.ndarray, thickness: float | None = 
 def check_matrix(shape: Sequence[int], name: object) -> None:
     if not all(0 < size <= MAX_MATRIX for size in shape):
         raise InputError(f"{name}: slices of {shape[0]}x{shape[1]} are outside the limit of 1 to {MAX_MATRIX} a side")
+
+
+def check_spacing(spacing: Sequence[float], name: object) -> None:
+    """Refuse a pixel size that no CT has. `spacing` is the millimetres between rows and between columns."""
+    if not all(MIN_PIXEL_MM <= size <= MAX_PIXEL_MM for size in spacing):
+        raise InputError(
+            f"{name}: pixels of {spacing[0]:g} x {spacing[1]:g} mm are outside the limit of "
+            f"{MIN_PIXEL_MM:g} to {MAX_PIXEL_MM:g} mm; is the spacing in another unit?"
+        )
 
 
 def array_stack(hu: np.ndarray, spacing: Sequence[float]) -> Stack:

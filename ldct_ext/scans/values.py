@@ -27,14 +27,18 @@ def check_hounsfield(hu: np.ndarray, name: object) -> None:
 
 
 def padding(hu: np.ndarray) -> np.ndarray:
-    """Pixels outside the field of view, whatever the header says: constant runs from the ends of each row."""
+    """Pixels outside the field of view, whatever the header says: runs of a fill value from the ends of each row.
+
+    A fill value is that of any flat 3x3 corner. A flat region holds no noise, so leaving it as it is loses nothing.
+    """
     corners = (hu[:3, :3], hu[:3, -3:], hu[-3:, :3], hu[-3:, -3:])
-    values = [corner[0, 0] for corner in corners if not np.ptp(corner) and not AIR_HU < corner[0, 0] <= CEILING_HU]
-    if not values:
+    fills = {corner[0, 0] for corner in corners if corner.min() == corner.max()}
+    if not fills:
         return np.zeros(hu.shape, dtype=bool)
-    other, columns = hu != min(values), np.arange(hu.shape[1], dtype=np.int16)
-    first, last = (end.astype(np.int16)[:, None] for end in _ends(other, axis=1))
-    return (columns < first) | (columns > last) | ~other.any(1, keepdims=True)
+    image = np.all([hu != fill for fill in fills], axis=0)
+    columns = np.arange(hu.shape[1], dtype=np.int16)
+    first, last = (end.astype(np.int16)[:, None] for end in _ends(image, axis=1))
+    return (columns < first) | (columns > last) | ~image.any(1, keepdims=True)
 
 
 def _ends(mask: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
