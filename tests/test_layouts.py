@@ -101,7 +101,7 @@ def test_a_misaligned_pair_is_refused_by_name(tmp_path, low, cause):
 
 @pytest.mark.parametrize(
     ("entry", "cause"),
-    [({"lable": "y"}, "'lable' is not"), ({"dose": "25%"}, "'dose' is a number"), ({"label": None}, "one path")],
+    [({"lable": "y"}, "'lable' is not"), ({"dose": "25%"}, "'dose' is a number"), ({"label": 7}, "one path")],
 )
 def test_a_bad_datalist_entry_is_named(tmp_path, entry, cause):
     with pytest.raises(InputError, match=f"entry 1 of 'training': .*{cause}"):

@@ -1,1 +1,1 @@
-"""Training data: layouts, splits, dose simulation, the phantom and transforms."""
+"""Training data: layouts, datalists, patients, pairs, splits and datasets."""

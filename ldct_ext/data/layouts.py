@@ -2,19 +2,24 @@
 
 import logging
 import re
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from ldct_ext.data.datalist import read_datalist
-from ldct_ext.data.pairing import Case, pair
+from ldct_ext.data.pairing import Case, check_unpaired, pair
+from ldct_ext.data.patients import PATIENT_CODE, ids_tell_apart, patient_folders, patient_ids, people, person_key
 from ldct_ext.errors import InputError
 from ldct_ext.scans.catalogue import Scan, find_scans
 from ldct_ext.scans.dicom.series import grouped
 
 logger = logging.getLogger(__name__)
-DOSE_WORD = re.compile(r"(?<![a-z0-9])(?:(full|fd|ndct)|(low|quarter|qd|ldct(?!-and)))(?:\W?_?dose)?(?![a-z])", re.I)
+DOSE_WORD = re.compile(
+    r"(?<![a-z0-9])(?:(full|fd|ndct|clean)|(low|quarter|qd|noisy|ldct(?!-and)))(?:\W?_?dose)?(?![a-z])", re.I
+)
 TCIA_SERIES = re.compile(r"(full|low) dose images", re.I)
 TCIA_PATIENT = re.compile(r"[CLN]\d{3}")
 TCIA_REGIONS = {"C": "chest", "L": "abdomen", "N": "head"}
@@ -25,13 +30,27 @@ class Placed:
     scan: Scan
     patient: str
     role: str | None  # "low", "full", or None where no name says
-    partner_key: str = ""
+    partner_key: str
+    ambiguous: bool  # whether another reading of the path would give another patient
+
+    def cases(self, low: Sequence[Scan] = (), full: Sequence[Scan] = (), dose: float | None = None) -> list[Case]:
+        """The cases of this scan's patient that `low` and `full` make, or that of this scan alone."""
+        cases = pair(self.patient, low, full or [self.scan], dose, region_of(self))
+        return [replace(case, ambiguous=self.ambiguous, routine=self.role == "full") for case in cases]
+
+
+@dataclass(frozen=True)
+class PathReading:
+    names: list[str]  # of the folders and the file that may be the patient's
+    role: str | None = None
+    partner_key: str = ""  # the same for both scans of a pair
 
 
 def find_cases(dataset: Path, dose: float | None = None) -> list[Case]:
     """The pairs under `dataset` or, if there are none, its routine-dose scans. `dose` picks from a dose series."""
     dataset = dataset.absolute()
     cases = read_datalist(dataset) if dataset.suffix.lower() == ".json" else _from_tree(dataset)
+    check_unpaired(cases)
     if dose is None:
         return cases
     if chosen := [case for case in cases if case.dose and abs(case.dose / dose - 1) < 0.15]:
@@ -48,7 +67,7 @@ def _from_tree(root: Path) -> list[Case]:
         if not full:
             raise InputError(f"{low[0].path}: a low-dose scan without a full-dose partner")
         if low:
-            cases += pair(group[0].patient, low, full, region=region_of(group[0]))
+            cases += group[0].cases(low, full)
         else:
             alone += group
     for group in grouped((item for item in placed if not item.role), lambda item: item.patient):
@@ -57,38 +76,67 @@ def _from_tree(root: Path) -> list[Case]:
         alone += [] if ladder else group
     if cases and alone:
         logger.warning("%d scans have no low-dose partner and are left out", len(alone))
-    return cases or [case for item in alone for case in pair(item.patient, [], [item.scan], region=region_of(item))]
+    return cases or [case for item in alone for case in item.cases()]
 
 
 def place(scans: list[Scan], root: Path) -> list[Placed]:
-    """Name each scan's patient: by the folder above a dose folder, else by PatientID, else by its top folder."""
-    ids = {scan.series.patient_id for scan in scans if scan.series}
-    one_id_for_all = len(ids) == 1 and ids.pop().lower().startswith("anon")
-    placed = []
-    for scan in scans:
-        inside = scan.path.relative_to(root).parts if scan.path.is_relative_to(root) else ()
-        parts = [root.name, *inside]
-        if not scan.series:
-            parts[-1] = re.sub(r"\.(nii\.gz|\w+)$", "", parts[-1])
-        patient_id = scan.series.patient_id if scan.series and not one_id_for_all else ""
-        named = [n for n, part in enumerate(parts) if n and DOSE_WORD.search(part)]
-        tcia = TCIA_SERIES.search(f"{parts[-1]} {scan.series.description}") if scan.series else None
-        if tcia:
-            patient = next(filter(TCIA_PATIENT.fullmatch, reversed(scan.path.parts)), patient_id)
-            placed.append(Placed(scan, patient, tcia[1].lower()))
-        elif named:
-            word = list(DOSE_WORD.finditer(parts[named[-1]]))[-1]
-            key = [DOSE_WORD.sub("", part) for part in parts[: named[-1] + 1]]
-            patient = parts[named[-1] - 1]
-            if not scan.series and named[-1] == len(parts) - 1 and len(parts) == 2:  # L067_low.nii
-                patient = key[-1].strip("_-. ") or patient
-            elif named == [1] and len(parts) > 2:  # low/L067
-                patient = parts[2]
-            key += [] if scan.series else parts[named[-1] + 1 :]
-            placed.append(Placed(scan, patient, "full" if word[1] else "low", "/".join(key)))
+    """Give each scan its patient and, where a name says so, its role in a pair."""
+    readings = [_read_path(scan, root) for scan in scans]
+    folders = patient_folders(scans, [reading.names for reading in readings])
+    ids = patient_ids(scans)
+    if not ids_tell_apart(scans, ids):  # then the folders of pairs overrule the one ID
+        ids = [
+            "" if reading.role and folder else each
+            for each, reading, folder in zip(ids, readings, folders, strict=True)
+        ]
+    only_patient = next(filter(PATIENT_CODE.fullmatch, reversed(root.parts[-3:])), root.name)
+    keys = [folder.key if folder else only_patient for folder in folders]
+    partners = Counter(zip(keys, (reading.partner_key for reading in readings), strict=True))
+
+    clues: list[set[Hashable]] = []
+    for patient_id, key, reading in zip(ids, keys, readings, strict=True):
+        clues.append({patient_id or key})
+        if reading.role and PATIENT_CODE.search(key):
+            clues[-1].add(key)
+        if reading.role and partners[key, reading.partner_key] == 2:  # the two may have been anonymised apart
+            clues[-1].add((key, reading.partner_key))
+    groups = people(clues)
+    owners = Counter(name for group in groups for name in {name for n in group for name in readings[n].names})
+
+    placed: dict[int, Placed] = {}
+    for group in groups:
+        first, folder = readings[group[0]], folders[group[0]]
+        shared = [name for name in first.names if all(name in readings[n].names for n in group)]
+        if not ids[group[0]]:
+            patient = folder.name if folder and folder.name in shared else keys[group[0]]
+        elif first.role:  # a pair goes by its folder, if the patient has one to themselves
+            own = [name for name in shared if owners[name] == 1 and person_key(name)]
+            by_code = next(filter(PATIENT_CODE.search, own), None)
+            patient = by_code or (own[-1] if own else ids[group[0]] if first.names else only_patient)
         else:
-            placed.append(Placed(scan, patient_id or parts[:2][-1], None))
-    return placed
+            patient = ids[group[0]]
+        ambiguous = bool(folder and folder.ambiguous and not ids[group[0]])
+        placed |= {n: Placed(scans[n], patient, readings[n].role, readings[n].partner_key, ambiguous) for n in group}
+    return [placed[n] for n in range(len(scans))]
+
+
+def _read_path(scan: Scan, root: Path) -> PathReading:
+    parts = list(scan.path.relative_to(root).parts if scan.path.is_relative_to(root) else ())
+    if not scan.series:
+        parts[-1:] = [re.sub(r"\.(nii\.gz|\w+)$", "", scan.path.name)]
+    elif tcia := TCIA_SERIES.search(f"{scan.path.name} {scan.series.description}"):
+        return PathReading(list(filter(TCIA_PATIENT.fullmatch, scan.path.parts))[-1:] or parts[:-1], tcia[1].lower())
+    named = [n for n, part in enumerate(parts) if DOSE_WORD.search(part)]
+    if not named or scan.path == root:
+        return PathReading(parts)
+    role = "full" if list(DOSE_WORD.finditer(parts[named[-1]]))[-1][1] else "low"
+    names = [DOSE_WORD.sub("", part).strip("-_. ") for part in parts]
+    if not scan.series:
+        return PathReading(names, role, "/".join(names))
+    # Below a dose folder lie the series' own folders, which differ within a pair, unless it is low/PATIENT.
+    above, below = names[: named[-1] + 1], names[named[-1] + 1 :]
+    patient_below = list(filter(PATIENT_CODE.search, below)) if any(map(person_key, above)) else below
+    return PathReading(above + patient_below[:1], role, "/".join(above))
 
 
 def region_of(item: Placed) -> str:
@@ -109,7 +157,7 @@ def _dose_series(group: list[Placed]) -> list[Case]:
         if len(set(exposures)) < len(exposures):
             raise InputError(f"{full.path.parent}: several series have the same dose; list the pairs in a datalist")
         for low, each in lower:
-            cases += pair(group[0].patient, [low], [full], round(each.exposure / reference.exposure, 3), each.body_part)
+            cases += group[0].cases([low], [full], round(each.exposure / reference.exposure, 3))
     return cases
 
 

@@ -1,18 +1,28 @@
 """Match slices by position, never by file name."""
 
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pydicom
 from scipy import ndimage
 
 from ldct_ext.errors import InputError
+from ldct_ext.physics.texture import measure_texture
 from ldct_ext.scans.catalogue import Scan
+from ldct_ext.scans.dicom.series import grouped
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import check_hounsfield, in_range
 
 TOLERANCE_MM = 0.1
 MISALIGNED_SHARE = 0.03
+UNDEFINED_LENGTH = 0xFFFFFFFF  # of compressed pixels, which pydicom drops if it cannot find their end
+CLEARLY_NOISIER = 1.25  # as at two thirds of the dose
 
 
 @dataclass(frozen=True)
@@ -28,16 +38,20 @@ class Case:
     kernel: str = ""
     section: str | None = None  # of a datalist
     simulated: bool = False
+    routine: bool = False  # whether a name or a datalist says that `full` is routine dose
+    ambiguous: bool = False  # whether `patient` is a guess between two readings of the path
 
 
 def pair(
     patient: str,
-    low: list[Scan],
-    full: list[Scan],
+    low: Sequence[Scan],
+    full: Sequence[Scan],
     dose: float | None = None,
     region: str = "",
     section: str | None = None,
 ) -> list[Case]:
+    for scan in (*low, *full):
+        _check_whole(scan)
     cases = []
     waiting = [(stack, scan) for scan in low for stack in scan.stacks]
     for scan in full:
@@ -46,11 +60,23 @@ def pair(
             if low:
                 partner, source = waiting.pop(find_partner(stack, scan, waiting))
                 check_anatomy(partner, stack, f"{source.path} and {scan.path}")
+                _check_order(partner, stack, source.path, scan.path)
             kernel = scan.series.kernel if scan.series else ""
             cases.append(Case(patient, source.path, stack, partner, dose, region, kernel, section))
     if waiting:
         raise InputError(f"{waiting[0][1].path}: has a stack that {full[0].path} lacks")
     return cases
+
+
+def _check_whole(scan: Scan) -> None:
+    """Find a cut-short file now, and not hours into a run. Only files that end too soon are decoded to make sure."""
+    last_frames = {frame.path: frame for frame in scan.series.frames} if scan.series else {}
+    for path, frame in last_frames.items():
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # decoding says what is wrong
+            pixels: Any = pydicom.dcmread(path, defer_size=256, force=True).get_item("PixelData", keep_deferred=True)
+            if pixels.length == UNDEFINED_LENGTH or pixels.value_tell + pixels.length <= path.stat().st_size:
+                continue
+        frame.hu()
 
 
 def find_partner(stack: Stack, scan: Scan, candidates: list[tuple[Stack, Scan]]) -> int:
@@ -90,12 +116,47 @@ def mismatch(stack: Stack, reference: Stack) -> str:
     return f"its slices are {' and '.join(problems) or 'shifted in their plane'}"
 
 
+def _same_anatomy(a: np.ndarray, b: np.ndarray) -> bool:
+    a, b = (ndimage.gaussian_filter(in_range(image), 2) for image in (a, b))
+    body = (a > -500) | (b > -500)
+    return bool(np.sum(np.abs(a - b)[body] > 100) <= MISALIGNED_SHARE * body.sum())
+
+
 def check_anatomy(low: Stack, full: Stack, names: str) -> None:
     """Headers can agree while the patient has moved, so compare a slice's coarse anatomy too."""
     images = [stack.read(len(stack) // 4) for stack in (low, full)]
     for image in images:
         check_hounsfield(image, names)
-    a, b = (ndimage.gaussian_filter(in_range(image), 2) for image in images)
-    body = (a > -500) | (b > -500)
-    if np.sum(np.abs(a - b)[body] > 100) > MISALIGNED_SHARE * body.sum():
+    if not _same_anatomy(*images):
         raise InputError(f"{names} are misaligned: they show different anatomy at the same position")
+
+
+def noise_of(stack: Stack, samples: int = 3) -> float:
+    """The median noise, in HU, of a few evenly spread slices. It is 0 where none can be measured."""
+    indices = {int((n + 0.5) * len(stack) / samples) for n in range(samples)}
+    textures = [measure_texture(stack.read(index)) for index in indices]
+    return float(np.median([texture.deviation for texture in textures if texture] or [0]))
+
+
+def _check_order(low: Stack, full: Stack, low_path: Path, full_path: Path) -> None:
+    low_noise, full_noise = noise_of(low, samples=1), noise_of(full, samples=1)
+    if full_noise > CLEARLY_NOISIER * low_noise > 0:
+        raise InputError(
+            f"{full_path} is noisier ({full_noise:.0f} HU) than its low-dose partner {low_path} ({low_noise:.0f} HU); "
+            "are the two swapped?"
+        )
+
+
+def check_unpaired(cases: Sequence[Case]) -> None:
+    """Refuse two doses of one scan that no name pairs up. Another kernel or thickness explains other noise."""
+    unpaired = [case for case in cases if not case.low and not case.routine]
+    for group in grouped(unpaired, lambda case: (case.patient, case.kernel, case.full.thickness, len(case.full))):
+        for a, b in combinations(group, 2):
+            if a.path == b.path or not lines_up(a.full, b.full):  # one series' stacks are phases or energies
+                continue
+            noises = noise_of(a.full), noise_of(b.full)
+            if max(noises) > CLEARLY_NOISIER * min(noises) and _same_anatomy(a.full.read(0), b.full.read(0)):
+                raise InputError(
+                    f"{a.path} ({noises[0]:.0f} HU of noise) and {b.path} ({noises[1]:.0f} HU) show the same slices; "
+                    "if they are a pair, name them 'low' and 'full', or else list them in a datalist with \"dose\": 1"
+                )

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ldct_ext.data.layouts import find_cases, place, region_of
-from ldct_ext.data.pairing import Case, pair
+from ldct_ext.data.layouts import find_cases, place
+from ldct_ext.data.pairing import Case
 from ldct_ext.data.splits import patient_names
 from ldct_ext.errors import InputError
 from ldct_ext.evaluation.comparison import INPUT, REFERENCE, Comparison
@@ -33,7 +33,7 @@ def _paired_trees(reference: Path, low: Path) -> list[Case]:
         case
         for item in references
         if item.role != "low"
-        for case in pair(item.patient, [], [item.scan], region=region_of(item))
+        for case in item.cases()
     ]
     if not cases:
         raise InputError(f"{reference}: holds only low-dose scans")
