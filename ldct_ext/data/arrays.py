@@ -11,7 +11,7 @@ from PIL import Image
 
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.catalogue import Scan
-from ldct_ext.scans.stack import array_stack, check_matrix
+from ldct_ext.scans.stack import array_stack, check_matrix, check_spacing
 
 SUFFIXES = (".npy", ".png")
 
@@ -34,6 +34,7 @@ def read_arrays(path: Path, slope: float, intercept: float, spacing: Sequence[fl
     readers: list[Callable[[], np.ndarray]] = []
     shape = _shape(files[0])
     check_matrix(shape[1:], files[0])
+    check_spacing((spacing[-2], spacing[-1]), path)
     for file in files:
         count, *matrix = _shape(file)
         if count > 1 and len(files) > 1:
