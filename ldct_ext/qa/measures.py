@@ -36,6 +36,11 @@ def detrended(regions: np.ndarray) -> np.ndarray:
     return (flat - flat @ basis @ basis.T).reshape(regions.shape)
 
 
+def noise_hu(regions: np.ndarray) -> float:
+    """The median standard deviation of regions of tissue, which passes over the few that hold a vessel."""
+    return float(np.median(detrended(regions).std((1, 2))))
+
+
 def noise_power_spectrum(noise: np.ndarray, spacing_mm: float) -> Curve:
     """The radial mean, in HU^2 mm^2, over square regions that hold noise alone."""
     size = noise.shape[-1]

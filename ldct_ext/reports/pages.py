@@ -36,8 +36,9 @@ def strip(title: str, images: Mapping[str, np.ndarray], window: tuple[float, flo
     return f"{title}, [{window[0]:g}, {window[1]:g}] HU", {n: embedded(windowed(i, window)) for n, i in images.items()}
 
 
-def write_page(target: Path, **content: object) -> None:
-    """Fill in the template of the same name. Everything in `content` is escaped."""
-    template = Environment(loader=PackageLoader("ldct_ext.reports"), autoescape=True).get_template(target.name)
+def write_page(target: Path, template: str = "", /, **content: object) -> None:
+    """Fill in a template, by default that of the target's name. Everything in `content` is escaped."""
+    templates = Environment(loader=PackageLoader("ldct_ext.reports"), autoescape=True)
+    page = templates.get_template(template or target.name).render(content, version=__version__)
     with staged(target) as path:
-        path.write_text(template.render(content, version=__version__), encoding="utf-8", errors="replace")
+        path.write_text(page, encoding="utf-8", errors="replace")

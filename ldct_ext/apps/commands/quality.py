@@ -1,4 +1,4 @@
-"""`ldct demo` and `ldct qa`."""
+"""`ldct demo`, `ldct compare` and `ldct qa`."""
 
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,12 @@ def demo(**options: Any) -> None:
     print(demo(**options))
 
 
+def compare(**options: Any) -> None:
+    from ldct_ext.apps.compare import compare
+
+    print(compare(**options))
+
+
 def qa(**options: Any) -> None:
     from ldct_ext.qa.report import qa
 
@@ -23,6 +29,13 @@ def register(commands: Any) -> None:
     add("picture", nargs="?", type=Path, default=Path("ldct-demo.png"))
     add("--bundle", default="ldct_ddpm", metavar="NAME|DIR", help=BUNDLE_HELP)
     add("--overwrite", action="store_true", help="replace an existing picture")
+
+    add = command(commands, compare, "write a page that shows a scan before and after denoising")
+    add("before", metavar="BEFORE", type=Path, help="the scan as it was: DICOM or a volume file")
+    add("after", metavar="AFTER", type=Path, help="the same scan, denoised")
+    add("page", metavar="OUT.html", type=Path)
+    add("--slices", type=int, nargs=2, metavar=("FIRST", "LAST"), help="show only these slices, counted from 1")
+    add("--overwrite", action="store_true", help="replace an existing page")
 
     add = command(commands, qa, "test what a bundle does to CT numbers, noise, resolution and lesions")
     add("target", metavar="OUTPUT", type=Path, help="the folder for qa.html and qa.json")
