@@ -2,15 +2,15 @@
 
 import logging
 import os
+import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads this before each event that it would send
-
 logger = logging.getLogger(__name__)
-EXPERIMENT = "ldct"
+EXPERIMENT, STORE, ARTIFACTS = "ldct", "mlruns.db", "mlartifacts"
 PRIVATE_SETTINGS = ("held_out", "patients")  # they name patients
 
 
@@ -18,19 +18,17 @@ class TrackedRun:
     """A new run in `folder`/mlruns.db, or at MLFLOW_TRACKING_URI. As a context, it ends FINISHED, KILLED or FAILED."""
 
     def __init__(self, folder: Path, name: str, config: Mapping[str, Any]) -> None:
+        _switch_off_telemetry()
         from mlflow import MlflowClient
 
         folder = folder.resolve()
         folder.mkdir(parents=True, exist_ok=True)
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        self.client = MlflowClient(uri or f"sqlite:///{folder / 'mlruns.db'}")
-        title = os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT)
-        if experiment := self.client.get_experiment_by_name(title):
-            experiment_id = experiment.experiment_id
-        else:
-            artifacts = None if uri else (folder / "mlartifacts").as_uri()
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # or the page opens in its GenAI view
-            experiment_id = self.client.create_experiment(title, artifacts, kind)
+        self.client = MlflowClient(uri or f"sqlite:///{folder / STORE}")
+        artifacts = None if uri else (folder / ARTIFACTS).as_uri()
+        experiment_id = self._experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME", EXPERIMENT), artifacts)
+        if artifacts:
+            _follow_move(folder / STORE, artifacts)
 
         # A killed process cannot close its run, so the next one in the same folder does.
         self.marker = folder / ".mlflow_run"
@@ -44,6 +42,17 @@ class TrackedRun:
         config = {key: "(withheld)" if key in PRIVATE_SETTINGS and value else value for key, value in config.items()}
         self.client.log_dict(self.id, config, "config.json")
         self._log_settings({key: value for key, value in config.items() if key not in ("train", "validate")})
+
+    def _experiment(self, title: str, artifacts: str | None) -> str:
+        experiment = self.client.get_experiment_by_name(title)
+        if experiment and experiment.lifecycle_stage == "active":
+            return experiment.experiment_id
+        if experiment:  # a deleted one still holds its name, and only an active one can be renamed
+            self.client.restore_experiment(experiment.experiment_id)
+            self.client.rename_experiment(experiment.experiment_id, f"{title} (deleted, {experiment.experiment_id})")
+            self.client.delete_experiment(experiment.experiment_id)
+        kind = {"mlflow.experimentKind": "custom_model_development"}  # or the page opens in its GenAI view
+        return self.client.create_experiment(title, artifacts, kind)
 
     def _log_settings(self, settings: Mapping[str, Any], prefix: str = "") -> None:
         for key, value in settings.items():
@@ -68,7 +77,23 @@ class TrackedRun:
         self.marker.unlink(missing_ok=True)
 
 
+def _follow_move(store: Path, artifacts: str) -> None:
+    """MLflow records where artifacts lie as absolute paths, and has no call to change them after a move."""
+    with closing(sqlite3.connect(store)) as database, database:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            for (location,) in database.execute(f"SELECT {column} FROM {table}").fetchall():
+                _, ours, inside = location.rpartition(f"/{ARTIFACTS}")
+                if ours and location != artifacts + inside:
+                    query = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
+                    database.execute(query, (artifacts + inside, location))
+
+
+def _switch_off_telemetry() -> None:
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # MLflow reads this before each event that it would send
+
+
 def can_track(wanted: bool) -> bool:
+    _switch_off_telemetry()  # also for any MLflow handler that the config adds
     if wanted and not find_spec("mlflow"):
         logger.warning("MLflow is not installed, so this run is not tracked: pip install '.[mlflow]'")
         return False
