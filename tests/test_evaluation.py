@@ -1,12 +1,16 @@
 import csv
+import re
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 from mlflow import MlflowClient
-from samples import ct_image, ct_series, nifti, noisy, pairs, run_config, save
+from samples import ct_image, ct_series, nifti, noisy, pairs, run_config, save, write_json
 
 import ldct_ext
-from ldct_ext.bundle import NAMES
+from ldct_ext.bundle import NAMES, find_bundle
 
 
 def table(folder, name):
@@ -83,7 +87,7 @@ def test_users_text_stays_text(tmp_path, ldct):
     assert [table(tmp_path / "out", "slices")[0][key] for key in ("patient", "kernel")] == ["'=cmd<script>", "'@<b>"]
 
 
-@pytest.mark.parametrize(("bundle", "raw"), zip(NAMES, (True, False), strict=True))
+@pytest.mark.parametrize(("bundle", "raw"), list(zip(NAMES, (True, False), strict=True)))
 def test_a_bundles_evaluation_agrees_with_its_output_folder(tmp_path, ldct, bundle, raw, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/shared.db")
     monkeypatch.chdir(tmp_path)
@@ -101,3 +105,50 @@ def test_routine_scans_are_evaluated_at_a_simulated_dose(tmp_path):
     data = ct_series(tmp_path / "data", noise=10)
     run_config("ldct_ddpm", "evaluation", "evaluate", dataset_dir=data, output_dir=tmp_path, simulate=0.5, mlflow=False)
     assert table(tmp_path, "slices")[0]["dose"] == "0.5" and "simulated" in (tmp_path / "report.html").read_text()
+
+
+def evaluate(data, output, bundle="ldct_ddpm", **settings):
+    return run_config(bundle, "run", "evaluate", dataset_dir=data, output_dir=output, mlflow=False, **settings)
+
+
+def test_stock_metrics_and_handlers_are_added_by_json_alone(tmp_path):
+    pair = "$monai.handlers.from_engine(['pred', 'label'])"
+    overlay = {
+        "validate#key_metric": {
+            "val_psnr": {"_target_": "PeakSignalToNoiseRatio", "max_val": 400, "output_transform": pair}
+        },
+        "validate#additional_metrics": {
+            "input_mae": {"_target_": "MeanAbsoluteError", "output_transform": pair.replace("pred", "image")}
+        },
+        "validate#postprocessing": {
+            "_target_": "ScaleIntensityRanged",
+            "keys": ["pred", "label"],
+            **{"a_min": -160, "a_max": 240, "b_min": -160, "b_max": 240, "clip": True},
+        },
+        "validate#handlers": [{"_target_": "StatsHandler", "iteration_log": False}],
+    }
+    root = find_bundle("ldct_ddpm")
+    configs = [str(root / "configs" / "evaluate.json"), str(write_json(tmp_path / "more.json", overlay))]
+    settings = {"bundle_root": root, "dataset_dir": pairs(tmp_path / "data"), "output_dir": tmp_path, "mlflow": False}
+    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", str(configs)]
+    command += [f"--{name}={value}" for name, value in settings.items()]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert "Epoch[1] Metrics" in printed and "cannot be told" in printed
+    psnr, mae = (float(re.findall(rf"^{name}: (\S+)", printed, re.M)[0]) for name in ("val_psnr", "input_mae"))
+    assert psnr == pytest.approx(float(table(tmp_path, "summary")[1]["psnr"]), abs=1e-3)
+    errors = [np.abs(noisy(n, 40) - noisy(n, 10).clip(-160, 240)).mean() for n in range(3)]
+    assert mae == pytest.approx(np.mean(errors), rel=1e-4)
+
+
+def test_a_trained_bundle_is_scored_on_other_patients_only(tmp_path, capsys):
+    run, data = shutil.copytree(find_bundle("ldct_ddpm"), tmp_path / "run"), pairs(tmp_path / "data", ["L001", "L002"])
+    write_json(run / "split.json", {"training": ["3mm/L001/full", "L003"], "validation": ["L002"]})
+    evaluate(data, tmp_path / "out", run)
+    assert {row["patient"] for row in table(tmp_path / "out", "slices")} == {"L002"}
+    for text in (capsys.readouterr().out, (tmp_path / "out" / "report.html").read_text()):
+        assert "Left out 1 of the 2 patients" in text
+    with pytest.raises(ldct_ext.InputError, match="trained on every one"):
+        evaluate(data / "L001", tmp_path / "seen", run)
+    evaluate(data, tmp_path / "seen", run, patients="L001")
+    assert "these figures flatter it" in (tmp_path / "seen" / "report.html").read_text()

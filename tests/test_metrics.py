@@ -10,7 +10,7 @@ from samples import noisy
 from scipy import ndimage, stats
 from skimage import metrics as skimage_metrics
 
-from ldct_ext.evaluation.metrics import METRICS
+from ldct_ext.evaluation.metrics import scorer
 from ldct_ext.evaluation.protocols import FIXED, to_unit
 from ldct_ext.evaluation.tables import interval
 
@@ -38,7 +38,7 @@ def oracles(image, reference):
 def test_agreement(protocol, shape, blur):
     image, reference = (noisy(*seed_and_noise, shape[0])[:, : shape[1]] for seed_and_noise in ((0, 40), (1, 10)))
     pair = to_unit(ndimage.gaussian_filter(image, blur), FIXED[protocol]), to_unit(reference, FIXED[protocol])
-    assert {name: metric(*pair) for name, metric in METRICS.items()} == pytest.approx(oracles(*pair), abs=1e-3)
+    assert scorer(pair[1])(pair[0]) == pytest.approx(oracles(*pair), abs=1e-3)
 
 
 def test_intervals_are_t_intervals_over_patients():

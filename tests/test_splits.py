@@ -40,7 +40,7 @@ def patients_of(dataset):
         [("ann", "1", "1"), ("bob", "2", "bob|2"), ("cat", "1", "1")],
         [("ann_1mm", ANON, "ann"), ("ann_3mm", ANON, "ann"), ("bob_3mm", ANON, "bob_3mm")],
         [("ann/x", "ann", "ann"), ("ann/y", "ann", "ann")],
-        [("1mm", "7", "7"), ("3mm", "7", "7")],
+        [("1mm", "7", "data|7"), ("3mm", "7", "data|7")],
         [("train/ann", ANON, "ann"), ("train/bob", ANON, "bob"), ("val/cat", ANON, "cat")],
     ],
     ids=lambda layout: " ".join(f"{folder}={patient_id}" for folder, patient_id, _ in layout),

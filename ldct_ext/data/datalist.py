@@ -9,7 +9,7 @@ from typing import Any
 
 from ldct_ext.data.arrays import SUFFIXES, array_files, read_arrays
 from ldct_ext.data.pairing import Case, pair
-from ldct_ext.data.patients import PATIENT_CODE, ids_tell_apart, patient_ids, people
+from ldct_ext.data.patients import code_in, ids_tell_apart, patient_ids, people
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.catalogue import Scan, find_scans
 
@@ -114,6 +114,6 @@ def _by_person(entries: list[Entry], folder: Path) -> list[list[Entry]]:
     for entry in entries:
         names = {entry.patient}
         if not entry.patient:
-            names = {*(id_of.get(scan.path, "") for scan in entry.scans), *PATIENT_CODE.findall(entry.paths[-1])[:1]}
+            names = {*(id_of.get(scan.path, "") for scan in entry.scans), code_in(entry.paths[-1])}
         clues.append({*(names - {""}), *((folder / path).resolve() for path in entry.paths)})
     return [[entries[n] for n in group] for group in people(clues)]

@@ -11,7 +11,15 @@ import numpy as np
 
 from ldct_ext.data.datalist import read_datalist
 from ldct_ext.data.pairing import Case, check_unpaired, pair
-from ldct_ext.data.patients import PATIENT_CODE, ids_tell_apart, patient_folders, patient_ids, people, person_key
+from ldct_ext.data.patients import (
+    PATIENT_CODE,
+    code_in,
+    ids_tell_apart,
+    patient_folders,
+    patient_ids,
+    people,
+    person_key,
+)
 from ldct_ext.errors import InputError
 from ldct_ext.scans.catalogue import Scan, find_scans
 from ldct_ext.scans.dicom.series import grouped
@@ -96,7 +104,7 @@ def place(scans: list[Scan], root: Path) -> list[Placed]:
     clues: list[set[Hashable]] = []
     for patient_id, key, reading in zip(ids, keys, readings, strict=True):
         clues.append({patient_id or key})
-        if reading.role and PATIENT_CODE.search(key):
+        if reading.role and code_in(key):
             clues[-1].add(key)
         if reading.role and partners[key, reading.partner_key] == 2:  # the two may have been anonymised apart
             clues[-1].add((key, reading.partner_key))
@@ -111,8 +119,8 @@ def place(scans: list[Scan], root: Path) -> list[Placed]:
             patient = folder.name if folder and folder.name in shared else keys[group[0]]
         elif first.role:  # a pair goes by its folder, if the patient has one to themselves
             own = [name for name in shared if owners[name] == 1 and person_key(name)]
-            by_code = next(filter(PATIENT_CODE.search, own), None)
-            patient = by_code or (own[-1] if own else ids[group[0]] if first.names else only_patient)
+            fallback = ids[group[0]] if groups[1:] else only_patient
+            patient = next(filter(code_in, own), own[-1] if own else fallback)
         else:
             patient = ids[group[0]]
         ambiguous = bool(folder and folder.ambiguous and not ids[group[0]])
@@ -135,7 +143,7 @@ def _read_path(scan: Scan, root: Path) -> PathReading:
         return PathReading(names, role, "/".join(names))
     # Below a dose folder lie the series' own folders, which differ within a pair, unless it is low/PATIENT.
     above, below = names[: named[-1] + 1], names[named[-1] + 1 :]
-    patient_below = list(filter(PATIENT_CODE.search, below)) if any(map(person_key, above)) else below
+    patient_below = list(filter(code_in, below)) if any(map(person_key, above)) else below
     return PathReading(above + patient_below[:1], role, "/".join(above))
 
 

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -129,6 +129,11 @@ def check_anatomy(low: Stack, full: Stack, names: str) -> None:
         check_hounsfield(image, names)
     if not _same_anatomy(*images):
         raise InputError(f"{names} are misaligned: they show different anatomy at the same position")
+
+
+def part_of(stack: Stack, start: int, stop: int) -> Stack:
+    origins, joined = stack.origins[start:stop], stack.joined[start : stop - 1]
+    return replace(stack, read=lambda index: stack.read(start + index), origins=origins, joined=joined)
 
 
 def noise_of(stack: Stack, samples: int = 3) -> float:

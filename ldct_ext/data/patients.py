@@ -54,6 +54,12 @@ def ids_tell_apart(scans: Sequence[Scan], ids: Sequence[str]) -> bool:
     return len(set(ids) - {""}) > 1 or all(each in scan.path.parts for scan, each in zip(scans, ids, strict=True))
 
 
+def code_in(text: str) -> str:
+    """The first patient's code, such as L067 or case_12, in a name or a path, if there is one."""
+    code = PATIENT_CODE.search(text)
+    return code[0] if code else ""
+
+
 def person_key(name: str, kernel: str = "") -> str:
     """What is left of a file's or folder's name that could be a person's."""
     if len(name) > 2 and kernel.lower().startswith(name.lower()):

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from ldct_ext.data.layouts import find_cases
-from ldct_ext.data.pairing import TOLERANCE_MM, Case, noise_of
+from ldct_ext.data.pairing import TOLERANCE_MM, Case, noise_of, part_of
+from ldct_ext.data.patients import code_in
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.scans.dicom.series import grouped
-from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import check_hounsfield
 
 PRESETS = {"cecdm": ["L506"]}
@@ -140,11 +140,8 @@ def _hold_out_block(cases: list[Case], dataset: str) -> tuple[list[Case], list[C
 
 
 def _slices(case: Case, start: int, stop: int) -> list[Case]:
-    def part(stack: Stack) -> Stack:
-        origins, joined = stack.origins[start:stop], stack.joined[start : stop - 1]
-        return replace(stack, read=lambda index: stack.read(start + index), origins=origins, joined=joined)
-
-    return [replace(case, full=part(case.full), low=part(case.low) if case.low else None)] if start < stop else []
+    low = part_of(case.low, start, stop) if case.low else None
+    return [replace(case, full=part_of(case.full, start, stop), low=low)] if start < stop else []
 
 
 def _held_out(cases: list[Case], held_out: str | Sequence[str] | None, dataset: str) -> set[str]:
@@ -166,8 +163,18 @@ def patient_names(choice: str | int | Sequence[str]) -> list[str]:
     if not isinstance(choice, str | int):
         return [str(name) for name in choice]
     if str(choice).endswith(".json"):
-        try:
-            return json.loads(Path(str(choice)).read_bytes())["validation"]
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"{choice}: cannot be read as a saved split: {one_line(error)}") from error
+        return _saved_side(Path(str(choice)), "validation")
     return PRESETS.get(str(choice)) or str(choice).split(",")
+
+
+def trained_on(cases: Sequence[Case], saved_split: Path) -> set[str]:
+    """The patients of `cases` that the run which saved this split trained on."""
+    names = {code_in(name) or name for name in _saved_side(saved_split, "training")}
+    return {case.patient for case in cases if (code_in(case.patient) or case.patient) in names}
+
+
+def _saved_side(path: Path, side: str) -> list[str]:
+    try:
+        return [str(name) for name in json.loads(path.read_bytes())[side]]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: cannot be read as a saved split: {one_line(error)}") from error

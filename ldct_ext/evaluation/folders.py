@@ -29,12 +29,7 @@ def of_patients(cases: list[Case], patients: str | Sequence[str] | None) -> list
 
 def _paired_trees(reference: Path, low: Path) -> list[Case]:
     references, inputs = (place(find_scans(root.absolute()), root.absolute()) for root in (reference, low))
-    cases = [
-        case
-        for item in references
-        if item.role != "low"
-        for case in item.cases()
-    ]
+    cases = [case for item in references if item.role != "low" for case in item.cases()]
     if not cases:
         raise InputError(f"{reference}: holds only low-dose scans")
     matched = match(cases, [item.scan for item in inputs if item.role != "full"], low)
@@ -78,8 +73,10 @@ def evaluate_folders(
         raise InputError(f"{reference}: holds no low-dose scans to compare with; give them with --input")
     comparison.check(cases)
     outputs = {name: match(cases, find_scans(folder), folder) for name, folder in folders.items()}
-    for number, case in enumerate(tqdm(cases, unit="stack", disable=None)):
-        comparison.add(case, {name: stacks[number][0] for name, stacks in outputs.items()})
+    with tqdm(total=sum(len(case.full) for case in cases), unit="slice", disable=None) as progress:
+        for number, case in enumerate(cases):
+            for _ in comparison.add(case, {name: stacks[number][0] for name, stacks in outputs.items()}):
+                progress.update()
     notes = [
         f"{name}: {stacks[0][1].series.derivation}"
         for name, stacks in outputs.items()
