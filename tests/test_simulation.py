@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from samples import ct_series, hu_in, images_in
 
 import ldct_ext
 from ldct_ext.data.datasets import PatchDataset
 from ldct_ext.data.layouts import find_cases
 from ldct_ext.physics.phantom import scanned
-from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude
+from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude, principal_mixes
 from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.scans.stack import array_stack
 from ldct_ext.transforms.training import RandBodyPatch, RandLowDose
@@ -73,3 +75,20 @@ def test_training_targets_keep_a_share_of_the_noise_and_neighbours_share_it(tmp_
             assert np.allclose(sample["full"][1], sample["low"][1] * RandLowDose.kept, atol=1e-3)
             correlations.append(np.corrcoef(sample["low"][0].ravel(), sample["low"][1].ravel())[0, 1])
     assert 0.1 < np.mean(correlations) < 0.5
+
+
+def test_a_few_mixes_of_sectors_give_the_noise_of_all():
+    sinogram = Sinogram.of(np.where(np.hypot(Y / 50, X / 120) < 1, 0, -1000).astype(np.float32), 1.5)
+    deviation = sinogram.sector_deviation(sinogram.ray_variance(0.2, 0.3))
+    white = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
+    kernel, (mixes, maps) = kernel_amplitude((256, 256), 0.4, 3), principal_mixes(deviation)
+    exact = back_project(white, kernel, deviation)
+    assert len(mixes) < len(deviation) and (back_project(white, kernel, maps, mixes) - exact).std() < 0.06 * exact.std()
+
+
+@given(st.integers(1, 150), st.integers(1, 150))
+def test_any_matrix_size_is_simulated(rows, columns):
+    scan = np.random.default_rng(0).normal(0, 10, (1, rows, columns)).astype(np.float32)
+    (lowered,) = DoseSimulator(0.5)(array_stack(scan, (1, 1)))
+    wanted = 0 if min(rows, columns) < 16 else 10
+    assert lowered.dtype == np.float32 and (lowered - scan).std() == pytest.approx(wanted, rel=0.3)

@@ -6,6 +6,7 @@ back-projection is one inverse FFT a sector, weighted at each pixel by the rays 
 densest paths as in a real scan, and any patch can be made without the rest of the slice.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil
@@ -19,6 +20,7 @@ from ldct_ext.scans.values import AIR_HU
 
 VIEWS, SECTORS, DETECTORS = 60, 20, 128
 WATER_PER_MM = 0.019
+NEGLIGIBLE_POWER = 0.002  # as a share of the noise variance
 ANGLES = (torch.arange(VIEWS) - (VIEWS // SECTORS - 1) / 2) * torch.pi / VIEWS  # sector k is centred on k pi / SECTORS
 
 
@@ -48,18 +50,26 @@ class Sinogram:
 
     def sector_deviation(self, variance: Tensor, window: tuple[slice, slice] | None = None) -> Tensor:
         """At each pixel of the window, or of the slice, the standard deviation of the rays of each sector."""
+        size = [part.stop - part.start for part in window] if window else self.shape
+        return enlarged(self.coarse_deviation(variance, 4, window), size)
+
+    def coarse_deviation(self, variance: Tensor, step: int, window: tuple[slice, slice] | None = None) -> Tensor:
+        """The same, for each block of `step` pixels a side."""
         window = window or (slice(0, self.shape[0]), slice(0, self.shape[1]))
         size = [part.stop - part.start for part in window]
         y, x = (
             (part.start + (torch.arange(count) + 0.5) * length / count - whole / 2) * 2 / np.hypot(*self.shape)
             for part, length, whole in zip(window, size, self.shape, strict=True)
-            for count in [-(-length // 4)]
+            for count in [-(-length // step)]
         )
         detector = ANGLES.cos().view(-1, 1, 1) * x + ANGLES.sin().view(-1, 1, 1) * y[:, None]
         grid = torch.stack([detector, torch.zeros_like(detector)], dim=-1)
         crossing = F.grid_sample(variance[:, None, None], grid, padding_mode="border", align_corners=False)
-        coarse = crossing.view(SECTORS, -1, len(y), len(x)).mean(1).sqrt()
-        return F.interpolate(coarse[None], size=size, mode="bilinear")[0]
+        return crossing.view(SECTORS, -1, len(y), len(x)).mean(1).sqrt()
+
+
+def enlarged(maps: Tensor, size: Sequence[int]) -> Tensor:
+    return F.interpolate(maps[None], size=list(size), mode="bilinear")[0]
 
 
 @lru_cache(1)
@@ -79,11 +89,24 @@ def frequencies(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     return torch.hypot(vertical, horizontal), (1 - distance).clamp(min=0)
 
 
-def back_project(white: Tensor, amplitude: Tensor, deviation: Tensor) -> Tensor:
-    """Turn white noise (..., rows, columns) into CT noise with the spectrum `amplitude` squared."""
+def back_project(white: Tensor, amplitude: Tensor, deviation: Tensor, mixes: Tensor | None = None) -> Tensor:
+    """Turn white noise (..., rows, columns) into CT noise with the spectrum `amplitude` squared.
+
+    `deviation` has a map for each sector or, given `mixes` of sectors, for each of those.
+    """
     _, wedges = frequencies(tuple(white.shape[-2:]))
+    if mixes is not None:
+        wedges = torch.tensordot(mixes, wedges, 1)
     spectrum = torch.fft.rfft2(white) * amplitude
     return (torch.fft.irfft2(spectrum.unsqueeze(-3) * wedges, s=white.shape[-2:]) * deviation).sum(-3)
+
+
+def principal_mixes(deviation: Tensor) -> tuple[Tensor, Tensor]:
+    """The few mixes of sectors that hold nearly all of the noise, and their maps. Each costs one FFT."""
+    maps = deviation.flatten(1).double()
+    powers, directions = torch.linalg.eigh(maps @ maps.T)  # the weakest first
+    mixes = directions.T[powers.cumsum(0) > NEGLIGIBLE_POWER * powers.sum()].float()
+    return mixes, torch.tensordot(mixes, deviation, 1)
 
 
 def kernel_amplitude(

@@ -3,17 +3,19 @@
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 
 from ldct_ext.errors import InputError
-from ldct_ext.physics.projection import Sinogram, back_project, frequencies
+from ldct_ext.physics.projection import Sinogram, back_project, enlarged, frequencies, principal_mixes
 from ldct_ext.physics.texture import measure_texture
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import keep_unmeasured
 
 BOWTIE, MODULATION = 0.2, 0.3
+BLOCKS_A_SIDE = 64  # the rays' variance hardly changes within one
 
 
 def noise_like(hu: np.ndarray, spacing_mm: float, white: np.ndarray) -> np.ndarray:
@@ -22,10 +24,17 @@ def noise_like(hu: np.ndarray, spacing_mm: float, white: np.ndarray) -> np.ndarr
     if texture is None or not texture.deviation:
         return np.zeros_like(hu)
     sinogram = Sinogram.of(hu, spacing_mm)
-    deviation = sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION))
-    deviation /= deviation[:, *texture.centres.T].square().mean().sqrt()
+    block = max(1, max(hu.shape) // BLOCKS_A_SIDE)
+    deviation = sinogram.coarse_deviation(sinogram.ray_variance(BOWTIE, MODULATION), block)
+    deviation /= deviation[:, *(texture.centres.T // block)].square().mean().sqrt()
+    mixes, maps = principal_mixes(deviation)
     amplitude = torch.from_numpy(texture.amplitude(frequencies(hu.shape)[0].numpy())).float()
-    return back_project(torch.from_numpy(white).float(), amplitude, deviation).numpy()
+    return back_project(torch.from_numpy(white).float(), amplitude, enlarged(maps, hu.shape), mixes).numpy()
+
+
+@lru_cache(1)  # a slice starts with the field that the one before it ended with
+def _white_field(key: tuple[int, ...], shape: tuple[int, int]) -> np.ndarray:
+    return np.random.default_rng(key).standard_normal(shape, dtype=np.float32)
 
 
 class DoseSimulator:
@@ -48,13 +57,13 @@ class DoseSimulator:
         # Consecutive slices have one white field in common, which correlates them by up to a half.
         overlaps = np.pad(stack.overlaps().clip(max=0.5), 1)
 
-        def field(*key: int) -> np.ndarray:
-            return np.random.default_rng([self.seed, salt, *key]).standard_normal(stack.shape, dtype=np.float32)
-
         def read(index: int) -> np.ndarray:
             hu, below, above = stack.read(index), overlaps[index], overlaps[index + 1]
-            shares = {(index, 0): below, (index + 1, 0): above, (index, 1): 1 - below - above}
-            white = np.sum([np.sqrt(share) * field(*key) for key, share in shares.items() if share > 0], axis=0)
+            shares = {(index, 0): below, (index, 1): 1 - below - above, (index + 1, 0): above}
+            white = np.zeros(stack.shape, np.float32)
+            for key, share in shares.items():
+                if share > 0:
+                    white += np.float32(np.sqrt(share)) * _white_field((self.seed, salt, *key), stack.shape)
             noise = np.float32(np.sqrt(1 / self.dose - 1)) * noise_like(hu, float(np.mean(stack.spacing)), white)
             return keep_unmeasured(hu, hu + noise)
 

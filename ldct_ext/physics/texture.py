@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, ndimage, signal
 
 from ldct_ext.scans.values import CEILING_HU, FLOOR_HU
 
 PATCH, BLOCK = 16, 4
 FEWEST_PATCHES = 48
+BLUR = np.exp(-2.0 * np.arange(-2, 3) ** 2)  # a Gaussian of half a block
+# A Tukey window, flat over its middle half.
+TAPER = np.sin(np.pi / 2 * np.minimum(np.r_[1 : PATCH // 2 + 1, PATCH // 2 : 0 : -1] * 4 / (PATCH + 1), 1)) ** 2
 
 
 @dataclass(frozen=True)
@@ -22,18 +24,26 @@ class Texture:
         return np.sqrt(np.interp(radius * PATCH, np.arange(len(self.power)), self.power))
 
 
+def _window_sums(image: np.ndarray, weights: np.ndarray, step: int = 1) -> np.ndarray:
+    """The sum under a square window with these weights along each side, at every `step`-th place where it fits."""
+    for _ in range(2):
+        places = len(image) - len(weights) + 1
+        image = np.sum([weight * image[n : n + places : step] for n, weight in enumerate(weights)], axis=0).T
+    return image
+
+
 def measure_texture(hu: np.ndarray) -> Texture | None:
     """None if the slice is too small, or has no region that is free of padding and clipping."""
     if min(hu.shape) < PATCH:
         return None
     # Anatomy shows most at the coarsest scales, and choosing by those alone leaves the rest of the spectrum unbiased.
-    blocks = hu[: hu.shape[0] // BLOCK * BLOCK, : hu.shape[1] // BLOCK * BLOCK]
-    blocks = blocks.reshape(-1, BLOCK, hu.shape[1] // BLOCK, BLOCK)
-    span = PATCH // BLOCK
-    clipped = ((blocks <= FLOOR_HU) | (blocks >= CEILING_HU)).any((1, 3))
-    usable = ~sliding_window_view(clipped, (span, span)).any((2, 3))
-    coarse = sliding_window_view(ndimage.gaussian_filter(blocks.mean((1, 3)), 0.5), (span, span))
-    means, structure = coarse.mean((2, 3)), coarse.std((2, 3))
+    block, patch = np.ones(BLOCK, np.float32), np.ones(PATCH // BLOCK)
+    clipped = _window_sums((hu <= FLOOR_HU) | (hu >= CEILING_HU), block, BLOCK)
+    usable = _window_sums(clipped, patch) == 0
+    blocks = _window_sums(hu, block / BLOCK, BLOCK)
+    coarse = _window_sums(np.pad(blocks, len(BLUR) // 2, "symmetric"), BLUR / BLUR.sum())
+    means = _window_sums(coarse, patch / len(patch))
+    structure = _window_sums(coarse**2, patch / len(patch)) - means**2
     soft_tissue = usable & (means > -150) & (means < 250)
     chosen = soft_tissue if soft_tissue.sum() >= FEWEST_PATCHES else usable
     if not chosen.any():
@@ -41,9 +51,8 @@ def measure_texture(hu: np.ndarray) -> Texture | None:
     flattest = np.argwhere(chosen)[np.argsort(structure[chosen])[: max(FEWEST_PATCHES, chosen.sum() // 8)]] * BLOCK
     patches = sliding_window_view(hu, (PATCH, PATCH))[*flattest.T]
 
-    taper = signal.windows.tukey(PATCH + 2, 0.5)[1:-1]
-    window = np.outer(taper, taper)
-    power = np.abs(fft.fft2((patches - patches.mean((1, 2), keepdims=True)) * window)) ** 2 / np.sum(window**2)
+    window = np.outer(TAPER, TAPER)
+    power = np.abs(np.fft.fft2((patches - patches.mean((1, 2), keepdims=True)) * window)) ** 2 / np.sum(window**2)
     cycles = np.fft.fftfreq(PATCH, 1 / PATCH)
     ring = np.hypot(cycles[:, None], cycles).round().astype(int)
     rings = np.bincount(ring.ravel(), power.mean(0).ravel()) / np.bincount(ring.ravel())
