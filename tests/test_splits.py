@@ -41,6 +41,8 @@ def patients_of(dataset):
         [("ann_1mm", ANON, "ann"), ("ann_3mm", ANON, "ann"), ("bob_3mm", ANON, "bob_3mm")],
         [("ann/x", "ann", "ann"), ("ann/y", "ann", "ann")],
         [("1mm", "7", "data|7"), ("3mm", "7", "data|7")],
+        [("visit_a", "7", "data|7"), ("visit_b", "7", "data|7")],
+        [("ann/2019-03-01", ANON, "ann"), ("ann/2021-03-01", ANON, "ann"), ("bob/2019-03-01", ANON, "bob")],
         [("train/ann", ANON, "ann"), ("train/bob", ANON, "bob"), ("val/cat", ANON, "cat")],
     ],
     ids=lambda layout: " ".join(f"{folder}={patient_id}" for folder, patient_id, _ in layout),
@@ -74,6 +76,12 @@ def test_volumes_belong_to_their_file_or_their_patients_folder(tmp_path, files):
     for name in files:
         nifti(tmp_path / f"{name}.nii.gz")
     assert patients_of(tmp_path) == list(files.values())
+
+
+def test_a_volume_beside_a_patients_dicom_is_theirs(tmp_path):
+    ct_series(tmp_path / "ann" / "a", PatientID="1"), ct_series(tmp_path / "bob" / "b", PatientID="2")
+    nifti(tmp_path / "ann" / "converted.nii")
+    assert patients_of(tmp_path) == ["1", "1", "2"]
 
 
 def test_folders_that_read_both_ways_need_a_datalist(tmp_path):
@@ -192,6 +200,17 @@ def test_a_datalist_reads_arrays_and_pngs_in_hu(tmp_path):
     arrays, pngs = find_cases(write_json(tmp_path / "list.json", content))
     assert np.allclose([list(arrays.low), list(arrays.full), list(pngs.full)], [low, full, full], atol=1e-3)
     assert pngs.full.spacing == (0.7, 0.8) and all(pngs.full.joined) and pngs.full.positions[1] == 2
+
+
+def test_single_slices_must_say_whose_they_are(tmp_path):
+    entries = [{"image": f"L067_{n}.npy"} for n in range(2)]
+    entries += [{"image": f"x{n}.npy", "patient": patient} for n, patient in enumerate([17, 17.0])]
+    for entry, noise in zip(entries, (10, 40, 10, 40), strict=True):
+        np.save(tmp_path / entry["image"], water(noise))
+    content = {"slope": 1, "intercept": 0, "spacing": [1, 1], "training": entries}
+    assert patients_of(write_json(tmp_path / "list.json", content)) == ["L067", "L067", "17", "17"]
+    with pytest.raises(InputError, match="needs its 'patient'"):
+        find_cases(write_json(tmp_path / "list.json", content | {"training": ["x0.npy"]}))
 
 
 @pytest.mark.parametrize(

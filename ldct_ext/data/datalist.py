@@ -42,9 +42,16 @@ def read_datalist(path: Path) -> list[Case]:
         names = sorted({entry.patient for entry in group} - {""})
         if names[1:]:
             raise InputError(f"{path}: the patients '{names[0]}' and '{names[1]}' share a scan")
-        patient = names[0] if names else group[0].paths[-1].strip()
+        patient = names[0] if names else _name_of_unnamed(group)
         cases += [replace(case, patient=patient) for entry in group for case in entry.cases]
     return cases
+
+
+def _name_of_unnamed(group: list[Entry]) -> str:
+    """The full-dose scan as it was written or, if the patient has several, the code that joins them."""
+    first = group[0].paths[-1]
+    several = any(entry.paths[-1] != first for entry in group)
+    return (several and code_in(first)) or first.strip()
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
@@ -88,7 +95,12 @@ def _entry(fields: dict[str, Any], scale: dict[str, Any], folder: Path, section:
     if dose is not None and dose < 1 and "label" not in fields:
         raise InputError(f"a scan at a dose of {dose} is no target, so it needs a full-dose 'label'")
     *low, full = (_scans(folder / path, scale | fields) for path in paths)
-    patient, region = str(fields.get("patient", "")).strip(), str(fields.get("region", "")).strip().lower()
+    patient = str(fields.get("patient", "")).strip()
+    patient = patient.removesuffix(".0") if isinstance(fields.get("patient"), float) else patient  # as pandas writes 17
+    lone_slice = paths[-1].lower().endswith(SUFFIXES) and len(full[0].stacks[0]) == 1
+    if lone_slice and not (patient or code_in(paths[-1])):
+        raise InputError("a single slice needs its 'patient', or one person's slices could both train and validate")
+    region = str(fields.get("region", "")).strip().lower()
     cases = pair(patient, low[0] if low else [], full, dose, region, section)
     return Entry([replace(case, routine=dose == 1) for case in cases], full, paths, patient)
 

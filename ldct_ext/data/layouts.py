@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,15 +10,7 @@ import numpy as np
 
 from ldct_ext.data.datalist import read_datalist
 from ldct_ext.data.pairing import Case, check_unpaired, pair
-from ldct_ext.data.patients import (
-    PATIENT_CODE,
-    code_in,
-    ids_tell_apart,
-    patient_folders,
-    patient_ids,
-    people,
-    person_key,
-)
+from ldct_ext.data.patients import code_in, identify, person_key
 from ldct_ext.errors import InputError
 from ldct_ext.scans.catalogue import Scan, find_scans
 from ldct_ext.scans.dicom.series import grouped
@@ -38,7 +29,7 @@ class Placed:
     scan: Scan
     patient: str
     role: str | None  # "low", "full", or None where no name says
-    partner_key: str
+    pair_key: str | None
     ambiguous: bool  # whether another reading of the path would give another patient
 
     def cases(self, low: Sequence[Scan] = (), full: Sequence[Scan] = (), dose: float | None = None) -> list[Case]:
@@ -51,7 +42,7 @@ class Placed:
 class PathReading:
     names: list[str]  # of the folders and the file that may be the patient's
     role: str | None = None
-    partner_key: str = ""  # the same for both scans of a pair
+    pair_key: str | None = None  # the same for both scans of a pair
 
 
 def find_cases(dataset: Path, dose: float | None = None) -> list[Case]:
@@ -70,7 +61,7 @@ def find_cases(dataset: Path, dose: float | None = None) -> list[Case]:
 def _from_tree(root: Path) -> list[Case]:
     placed = place(find_scans(root), root)
     cases, alone = [], []
-    for group in grouped((item for item in placed if item.role), lambda item: (item.patient, item.partner_key)):
+    for group in grouped((item for item in placed if item.role), lambda item: (item.patient, item.pair_key)):
         low, full = ([item.scan for item in group if item.role == role] for role in ("low", "full"))
         if not full:
             raise InputError(f"{low[0].path}: a low-dose scan without a full-dose partner")
@@ -90,42 +81,11 @@ def _from_tree(root: Path) -> list[Case]:
 def place(scans: list[Scan], root: Path) -> list[Placed]:
     """Give each scan its patient and, where a name says so, its role in a pair."""
     readings = [_read_path(scan, root) for scan in scans]
-    folders = patient_folders(scans, [reading.names for reading in readings])
-    ids = patient_ids(scans)
-    if not ids_tell_apart(scans, ids):  # then the folders of pairs overrule the one ID
-        ids = [
-            "" if reading.role and folder else each
-            for each, reading, folder in zip(ids, readings, folders, strict=True)
-        ]
-    only_patient = next(filter(PATIENT_CODE.fullmatch, reversed(root.parts[-3:])), root.name)
-    keys = [folder.key if folder else only_patient for folder in folders]
-    partners = Counter(zip(keys, (reading.partner_key for reading in readings), strict=True))
-
-    clues: list[set[Hashable]] = []
-    for patient_id, key, reading in zip(ids, keys, readings, strict=True):
-        clues.append({patient_id or key})
-        if reading.role and code_in(key):
-            clues[-1].add(key)
-        if reading.role and partners[key, reading.partner_key] == 2:  # the two may have been anonymised apart
-            clues[-1].add((key, reading.partner_key))
-    groups = people(clues)
-    owners = Counter(name for group in groups for name in {name for n in group for name in readings[n].names})
-
-    placed: dict[int, Placed] = {}
-    for group in groups:
-        first, folder = readings[group[0]], folders[group[0]]
-        shared = [name for name in first.names if all(name in readings[n].names for n in group)]
-        if not ids[group[0]]:
-            patient = folder.name if folder and folder.name in shared else keys[group[0]]
-        elif first.role:  # a pair goes by its folder, if the patient has one to themselves
-            own = [name for name in shared if owners[name] == 1 and person_key(name)]
-            fallback = ids[group[0]] if groups[1:] else only_patient
-            patient = next(filter(code_in, own), own[-1] if own else fallback)
-        else:
-            patient = ids[group[0]]
-        ambiguous = bool(folder and folder.ambiguous and not ids[group[0]])
-        placed |= {n: Placed(scans[n], patient, readings[n].role, readings[n].partner_key, ambiguous) for n in group}
-    return [placed[n] for n in range(len(scans))]
+    found = identify(scans, [reading.names for reading in readings], [reading.pair_key for reading in readings], root)
+    return [
+        Placed(scan, patient.name, reading.role, reading.pair_key, patient.ambiguous)
+        for scan, patient, reading in zip(scans, found, readings, strict=True)
+    ]
 
 
 def _read_path(scan: Scan, root: Path) -> PathReading:
@@ -133,7 +93,9 @@ def _read_path(scan: Scan, root: Path) -> PathReading:
     if not scan.series:
         parts[-1:] = [re.sub(r"\.(nii\.gz|\w+)$", "", scan.path.name)]
     elif tcia := TCIA_SERIES.search(f"{scan.path.name} {scan.series.description}"):
-        return PathReading(list(filter(TCIA_PATIENT.fullmatch, scan.path.parts))[-1:] or parts[:-1], tcia[1].lower())
+        return PathReading(
+            list(filter(TCIA_PATIENT.fullmatch, scan.path.parts))[-1:] or parts[:-1], tcia[1].lower(), ""
+        )
     named = [n for n, part in enumerate(parts) if DOSE_WORD.search(part)]
     if not named or scan.path == root:
         return PathReading(parts)

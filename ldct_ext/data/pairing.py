@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -154,14 +153,21 @@ def _check_order(low: Stack, full: Stack, low_path: Path, full_path: Path) -> No
 
 def check_unpaired(cases: Sequence[Case]) -> None:
     """Refuse two doses of one scan that no name pairs up. Another kernel or thickness explains other noise."""
-    unpaired = [case for case in cases if not case.low and not case.routine]
-    for group in grouped(unpaired, lambda case: (case.patient, case.kernel, case.full.thickness, len(case.full))):
-        for a, b in combinations(group, 2):
-            if a.path == b.path or not lines_up(a.full, b.full):  # one series' stacks are phases or energies
-                continue
-            noises = noise_of(a.full), noise_of(b.full)
-            if max(noises) > CLEARLY_NOISIER * min(noises) and _same_anatomy(a.full.read(0), b.full.read(0)):
-                raise InputError(
-                    f"{a.path} ({noises[0]:.0f} HU of noise) and {b.path} ({noises[1]:.0f} HU) show the same slices; "
-                    "if they are a pair, name them 'low' and 'full', or else list them in a datalist with \"dose\": 1"
-                )
+
+    def slices_and_settings(case: Case) -> tuple:
+        ends = case.full.origins[[0, -1]].round().ravel()
+        return case.patient, case.kernel, case.full.thickness, case.full.shape, len(case.full), *ends
+
+    # A lone slice that is not DICOM has no true position.
+    unpaired = [case for case in cases if not (case.low or case.routine) and (case.full.uid or len(case.full) > 1)]
+    for group in grouped(unpaired, slices_and_settings):
+        if len(group) < 2:
+            continue
+        noises = [noise_of(case.full) for case in group]
+        quiet, noisy = group[np.argmin(noises)], group[np.argmax(noises)]
+        if max(noises) > CLEARLY_NOISIER * min(noises) and _same_anatomy(quiet.full.read(0), noisy.full.read(0)):
+            raise InputError(
+                f"{noisy.path} ({max(noises):.0f} HU of noise) and {quiet.path} ({min(noises):.0f} HU) show the same "
+                "slices; if they are a pair, name them 'low' and 'full', or else list them in a datalist with "
+                '"dose": 1'
+            )
