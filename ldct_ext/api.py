@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ldct_ext import __version__
 from ldct_ext.bundle import NAMES, load_denoiser
-from ldct_ext.denoiser.module import Denoiser
 from ldct_ext.errors import InputError
-from ldct_ext.jobs.runner import Batch, Summary
-from ldct_ext.physics.simulation import DoseSimulator
-from ldct_ext.scans.dicom.derived import Derivation
+from ldct_ext.jobs.runner import Batch
+from ldct_ext.jobs.summary import Summary
+from ldct_ext.scans.provenance import Derivation
 from ldct_ext.scans.stack import array_stack, check_matrix
 from ldct_ext.scans.values import check_hounsfield, extremes
+
+if TYPE_CHECKING:
+    from ldct_ext.denoiser.module import Denoiser
 
 
 class BatchError(InputError):
@@ -33,10 +35,12 @@ def checked(summary: Summary) -> Summary:
 
 
 def denoising_batch(
-    source: str | Path, target: str | Path, denoiser: Denoiser, overwrite: bool = False, shared: bool = False
+    source: str | Path, target: str | Path, denoiser: "Denoiser", overwrite: bool = False, shared: bool = False
 ) -> Batch:
-    derivation = Derivation("ldct denoise", f"{__version__} {denoiser}", "denoised", ("113087", "Smoothing"))
-    return Batch(Path(source), Path(target), denoiser, derivation, overwrite, shared)
+    derivation = Derivation(
+        "ldct denoise", f"{__version__} {denoiser.description}", "denoised", ("113087", "Smoothing")
+    )
+    return Batch(Path(source), Path(target), denoiser.stream, derivation, overwrite, shared)
 
 
 def denoise(
@@ -89,7 +93,9 @@ def simulate(
     shared: bool = False,
 ) -> Summary:
     """Write the scans as they would be at `dose` times their own dose, as `ldct simulate` does."""
+    from ldct_ext.physics.simulation import DoseSimulator
+
     simulator = DoseSimulator(dose, seed)
     code = ("113042", "Pixel by pixel addition")
-    derivation = Derivation("ldct simulate", f"{__version__} {simulator}", f"simulated dose {dose:g}", code)
+    derivation = Derivation("ldct simulate", f"{__version__} {simulator}", f"simulated dose {dose:g}", code, dose)
     return checked(Batch(Path(source), Path(target), simulator, derivation, overwrite, shared).run(progress))

@@ -82,14 +82,14 @@ def test_a_series_that_has_grown_is_not_taken_as_done(tmp_path, ldct):
 def test_a_full_disk_keeps_the_earlier_output(tmp_path, ldct, monkeypatch):
     source = ct_series(tmp_path / "in")
     ldct("denoise", source, tmp_path / "out")
-    before, save_as = hu_in(tmp_path / "out"), pydicom.Dataset.save_as
+    before, write = hu_in(tmp_path / "out"), pydicom.dcmwrite
 
-    def fill_up(image, path, **options):
+    def fill_up(path, image, **options):
         if path.name == "00003.dcm":
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        save_as(image, path, **options)
+        write(path, image, **options)
 
-    monkeypatch.setattr(pydicom.Dataset, "save_as", fill_up)
+    monkeypatch.setattr(pydicom, "dcmwrite", fill_up)
     assert "No space left" in ldct("denoise", source, tmp_path / "out", "--raw", "--overwrite", fails=True)
     assert np.array_equal(hu_in(tmp_path / "out"), before)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from ldct_ext.errors import InputError
 from ldct_ext.jobs.job import Job, SeriesJob, VolumeJob
 from ldct_ext.scans.dicom.discovery import Inventory, find_series
-from ldct_ext.scans.volumes import is_volume
+from ldct_ext.scans.dicom.series import Series, grouped
+from ldct_ext.scans.volumes import ACCEPTED, is_volume
 
 
 def plan(source: Path, target: Path, command: str) -> tuple[list[Job], Inventory]:
@@ -19,21 +20,31 @@ def plan(source: Path, target: Path, command: str) -> tuple[list[Job], Inventory
     jobs = _series_jobs(inventory, source, target, command) + _volume_jobs(inventory, source, target)
     if not jobs and not inventory.failures:
         reasons = "; ".join(sorted(set(inventory.skipped.values()))) or "it is empty"
-        raise InputError(f"{source}: no CT slices to process: {reasons}")
+        advice = f"; {ACCEPTED}" if "not DICOM" in inventory.skipped.values() else ""
+        raise InputError(f"{source}: no CT slices to process: {reasons}{advice}")
     return jobs, inventory
 
 
 def _series_jobs(inventory: Inventory, source: Path, target: Path, command: str) -> list[Job]:
-    jobs: list[Job] = []
+    def place(series: Series, identity: object) -> Path:
+        folder = target / series.folder.relative_to(source) if source.is_dir() else target
+        # The name is a number and a hash, so that no header text reaches a path.
+        return folder / f"series-{abs(series.number)}-{hashlib.sha256(str(identity).encode()).hexdigest()[:10]}"
+
+    def usual_place(series: Series) -> Path:
+        return place(series, series.uid if source.is_dir() else series.frames[0].uid or source.name)
+
+    wanted = []
     for series in inventory.series:
         if series.derivation.startswith(command):
             inventory.skipped |= {frame.path: f"already the result of {command}" for frame in series.frames}
-            continue
-        identity = series.uid if source.is_dir() else series.frames[0].uid
-        folder = target / series.folder.relative_to(source) if source.is_dir() else target
-        # The name is a number and a hash, so that no header text reaches a path.
-        name = f"series-{abs(series.number)}-{hashlib.sha256(identity.encode()).hexdigest()[:10]}"
-        jobs.append(SeriesJob(series, folder / name))
+        else:
+            wanted.append(series)
+    jobs: list[Job] = []
+    for namesakes in grouped(wanted, usual_place):
+        for series in namesakes:
+            result = usual_place(series) if len(namesakes) == 1 else place(series, series.identity)
+            jobs.append(SeriesJob(series.folder, result, series))
     return jobs
 
 

@@ -3,48 +3,22 @@
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
 from tqdm import tqdm
 
 from ldct_ext.errors import InputError, one_line
-from ldct_ext.jobs.job import Job, SeriesJob, Written
+from ldct_ext.jobs.job import Job, SeriesJob
 from ldct_ext.jobs.planning import plan
-from ldct_ext.scans.dicom.derived import Derivation
-from ldct_ext.scans.dicom.series import grouped
+from ldct_ext.jobs.summary import Summary
+from ldct_ext.scans.provenance import Derivation
 from ldct_ext.scans.stack import Process
 
 
 def torchrun_rank() -> tuple[int, int]:
     """This process's rank, and the number of processes."""
     return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if "TORCHELASTIC_RUN_ID" in os.environ else (0, 1)
-
-
-@dataclass
-class Summary:
-    written: list[Written] = field(default_factory=list)
-    skipped: dict[Path, str] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        lines = []
-        for paths in grouped(self.skipped, lambda path: (path.parent, self.skipped[path])):
-            where = paths[0] if len(paths) == 1 else f"{len(paths)} files in {paths[0].parent}"
-            lines.append(f"Skipped {where}: {self.skipped[paths[0]]}")
-        for item in self.written:
-            stacks = f" in {len(item.stacks)} stacks" if len(item.stacks) > 1 else ""
-            note = "" if item.axial else " (not axial; the shipped weights were trained on axial slices)"
-            wrote = f"Wrote {item.path}: {sum(item.stacks)} slices{stacks}{note}"
-            lines.append(wrote if item.stacks else f"Already done: {item.path}")
-        new = [item for item in self.written if item.stacks]
-        lines.append(
-            f"{len(new)} series written ({sum(sum(item.stacks) for item in new)} slices), "
-            f"{len(self.written) - len(new)} already done, "
-            f"{len(self.skipped)} files skipped, {len(self.failures)} failed"
-        )
-        return "\n".join(map(one_line, lines))
 
 
 class Batch:

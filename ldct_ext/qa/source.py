@@ -10,7 +10,8 @@ from pydicom.multival import MultiValue
 
 from ldct_ext.errors import one_line
 from ldct_ext.scans.catalogue import Scan, find_scans
-from ldct_ext.scans.dicom.frames import lookup, read_dataset
+from ldct_ext.scans.dicom.files import read_dataset
+from ldct_ext.scans.dicom.tags import lookup
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import check_hounsfield
 

@@ -14,7 +14,8 @@ from ldct_ext.errors import InputError
 from ldct_ext.scans.dicom.discovery import find_series
 from ldct_ext.scans.dicom.series import Series
 from ldct_ext.scans.stack import Stack
-from ldct_ext.scans.volumes import is_volume, read_volume
+from ldct_ext.scans.values import to_hounsfield
+from ldct_ext.scans.volumes import ACCEPTED, is_volume, read_volume
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def find_scans(root: Path) -> list[Scan]:
     scans = [Scan(series.folder, [stack for stack, _ in series.stacks], series) for series in inventory.whole()]
     scans += [Scan(path, _unpacked(path, _scratch())) for path in inventory.skipped if is_volume(path)]
     if not scans:
-        raise InputError(f"{root}: no CT scan found")
+        raise InputError(f"{root}: no CT scan found; {ACCEPTED}")
     return scans
 
 
@@ -42,10 +43,11 @@ def _scratch() -> IO[bytes]:
 def _unpacked(path: Path, scratch: IO[bytes]) -> list[Stack]:
     """Move a volume into `scratch`, so that any slice can be read quickly and memory holds none of it."""
     volume = read_volume(path)
-    hollow = replace(volume, stored=np.broadcast_to(0, volume.stored.shape), save=lambda *_: None)
+    slope, intercept = volume.slope, volume.intercept
 
     def read(start: int, dtype: np.dtype, shape: tuple[int, int], index: int) -> np.ndarray:
-        return hollow.hu(np.memmap(scratch, dtype, "r", start + index * prod(shape) * dtype.itemsize, shape))
+        stored = np.memmap(scratch, dtype, "r", start + index * prod(shape) * dtype.itemsize, shape)
+        return to_hounsfield(stored, slope, intercept)
 
     stacks = []
     for slices in volume.axial():

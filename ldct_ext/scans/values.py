@@ -88,11 +88,20 @@ def mirrored_into_padding(hu: np.ndarray) -> np.ndarray:
     return result
 
 
+def to_hounsfield(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    hu = np.array(stored, np.float32, order="C")
+    hu *= np.float32(slope)
+    hu += np.float32(intercept)
+    return hu
+
+
 def to_stored(hu: np.ndarray, slope: float, intercept: float, dtype: np.dtype, bits: int | None = None) -> np.ndarray:
     """HU as a file stores them: integers are rounded, and held inside their `bits` so that none wraps."""
-    values = (hu.astype(np.float64) - intercept) / slope
+    values = np.subtract(hu, intercept, dtype=np.float64)
+    if slope != 1:
+        values /= slope
     if dtype.kind == "f":
         return values.astype(dtype)
     count = 2 ** (bits or 8 * dtype.itemsize)
     lowest = -count // 2 if dtype.kind == "i" else 0
-    return values.round().clip(lowest, lowest + count - 1).astype(dtype)
+    return np.rint(values, out=values).clip(lowest, lowest + count - 1, out=values).astype(dtype)

@@ -17,7 +17,7 @@ from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CL
 from ldct_ext.apps.node.connection import TIMEOUT_SECONDS, Connection
 from ldct_ext.apps.node.peers import Address
 from ldct_ext.errors import one_line
-from ldct_ext.jobs.job import Written
+from ldct_ext.jobs.summary import Written
 
 CONNECT_SECONDS = 10
 DUPLICATE_INSTANCE = 0x0111  # PS3.7 annex C: the archive has it already

@@ -12,7 +12,8 @@ from threading import Event
 
 from ldct_ext.apps.node.spool import ATTEMPTS, RESULT, SOURCE, Incoming, Spool
 from ldct_ext.errors import InputError, one_line
-from ldct_ext.jobs.runner import Batch, Summary
+from ldct_ext.jobs.runner import Batch
+from ldct_ext.jobs.summary import Summary
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.05

@@ -15,7 +15,7 @@ from ldct_ext.apps.node.connection import Connection
 from ldct_ext.apps.node.peers import Caller
 from ldct_ext.apps.node.spool import Spool
 from ldct_ext.errors import InputError, one_line
-from ldct_ext.scans.dicom.frames import read_dataset
+from ldct_ext.scans.dicom.files import read_dataset
 from ldct_ext.scans.dicom.screening import CT_CLASSES
 
 log = logging.getLogger(__name__)

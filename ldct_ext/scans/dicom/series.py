@@ -28,6 +28,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 @dataclass
 class Series:
     uid: str
+    identity: tuple[str, ...]  # its patient, study and series, as the header has them
     number: int
     patient_id: str
     body_part: str
@@ -36,6 +37,7 @@ class Series:
     description: str
     derivation: str
     frames: list[Frame] = field(default_factory=list)
+    copy: int = 0  # from 1, where several folders each hold the series
 
     @property
     def folder(self) -> Path:

@@ -1,70 +1,96 @@
-"""Write processed slices as a new DICOM series."""
+"""Write processed slices as a new DICOM series, and recognise one that was written earlier."""
 
-import tempfile
-from collections import Counter
+import re
+import warnings
+import zlib
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from threading import Lock
 from typing import IO
 
 import numpy as np
-from pydicom import Dataset
+import pydicom
 
-from ldct_ext.jobs.workers import Helpers
-from ldct_ext.scans.dicom.derived import Derivation, DerivedSeries
-from ldct_ext.scans.dicom.frames import Frame, read_dataset
-from ldct_ext.scans.values import to_stored
+from ldct_ext.errors import InputError
+from ldct_ext.scans.dicom import tags
+from ldct_ext.scans.dicom.derived import DerivedSeries
+from ldct_ext.scans.dicom.files import read_dataset
+from ldct_ext.scans.dicom.frames import Frame
+from ldct_ext.scans.dicom.series import Series
+from ldct_ext.scans.provenance import PROGRAM, Derivation, fingerprint
+
+FILE_NAME = re.compile(r"\d{5,}\.dcm")
+
+
+def output_files(series: Series, folder: Path) -> dict[Path, Path]:
+    """One for each source file, numbered in the order of the slices."""
+    sources = dict.fromkeys(frame.path for _, frames in series.stacks for frame in frames)
+    return {source: folder / f"{number:05d}.dcm" for number, source in enumerate(sources, 1)}
 
 
 class SeriesWriter:
-    """One file for each source file, numbered in the order of `frames`. Any thread may add any frame.
+    """The frames of a multi-frame image wait on disk until `finish`."""
 
-    The frames of a multi-frame image wait on disk until its last one comes.
-    """
-
-    def __init__(self, folder: Path, frames: list[Frame], derivation: Derivation, helpers: Helpers) -> None:
-        self.folder, self.series, self.helpers = folder, DerivedSeries(derivation), helpers
-        self.remaining = Counter(frame.path for frame in frames)
-        self.targets = {path: folder / f"{number:05d}.dcm" for number, path in enumerate(self.remaining, 1)}
-        self.unfinished: dict[Path, tuple[Dataset, IO[bytes]]] = {}
-        self.lock = Lock()
+    def __init__(self, folder: Path, series: Series, derivation: Derivation) -> None:
+        self.derived = DerivedSeries(derivation, repr((series.identity, series.copy)))
+        self.targets = output_files(series, folder)
+        self.multiframe_contents: dict[Path, list[str]] = defaultdict(list)
         folder.mkdir()
 
-    def add(self, frame: Frame, before: np.ndarray, after: np.ndarray) -> None:
+    def prepare(self, frame: Frame, before: np.ndarray, after: np.ndarray) -> Callable[[], None]:
+        """The work of writing one frame, which any thread or process may do, in any order."""
+        data, target = frame.encode(before, after).tobytes(), self.targets[frame.path]
+        content = repr((frame.number, frame.origin, frame.acquisition, zlib.crc32(before.data)))
         if frame.index is None:
-            self.helpers(_write_image, self.series, frame, before, after, self.targets[frame.path])
-            return
-        with self.lock:
-            if frame.path not in self.unfinished:
-                self.unfinished[frame.path] = read_dataset(frame.path), tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
-            header, pixels = self.unfinished[frame.path]
-            data = _pixel_bytes(header, frame, before, after)
-            pixels.seek(frame.index * len(data))
-            pixels.write(data)
-            self.remaining[frame.path] -= 1
-            if not self.remaining[frame.path]:
-                with self.unfinished.pop(frame.path)[1]:
-                    pixels.seek(0)
-                    _save(self.series.derive(header), pixels, self.targets[frame.path])
+            return partial(_write_image, self.derived, frame.path, content, data, target)
+        self.multiframe_contents[frame.path].append(content)
+        _spool(target).touch()
+        return partial(_write_at, _spool(target), frame.index * len(data), data)
+
+    def finish(self) -> None:
+        for source, contents in self.multiframe_contents.items():
+            target = self.targets[source]
+            with _spool(target).open("rb") as pixels:
+                _write_image(self.derived, source, "".join(contents), pixels, target)
+            _spool(target).unlink()
 
 
-def _write_image(series: DerivedSeries, frame: Frame, before: np.ndarray, after: np.ndarray, target: Path) -> None:
-    header = read_dataset(frame.path)
-    pixels = _pixel_bytes(header, frame, before, after)
-    _save(series.derive(header), pixels, target)
+def _spool(target: Path) -> Path:
+    return target.with_suffix(".pixels")
 
 
-def _save(image: Dataset, pixels: bytes | IO[bytes], target: Path) -> None:
-    image.add_new("PixelData", "OW" if image.BitsAllocated > 8 else "OB", pixels)
-    image.save_as(target, enforce_file_format=True)
+def _write_at(path: Path, offset: int, data: bytes) -> None:
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
 
 
-def _pixel_bytes(header: Dataset, frame: Frame, before: np.ndarray, after: np.ndarray) -> bytes:
-    dtype = np.dtype(f"<{'i' if header.PixelRepresentation else 'u'}{header.BitsAllocated // 8}")
-    stored = to_stored(after, frame.slope, frame.intercept, dtype, header.BitsStored)
-    if isinstance(first := header.get("PixelPaddingValue"), int):
-        # Vendors write a signed padding value as unsigned, so it is read as the pixels are.
-        limits = np.array([first, header.get("PixelPaddingRangeLimit", first)]).astype(dtype)
-        original = to_stored(before, frame.slope, frame.intercept, dtype)
-        padded = [(values >= limits.min()) & (values <= limits.max()) for values in (original, stored)]
-        stored = np.where(padded[0] | padded[1], original, stored)  # no pixel stops or starts being padding
-    return stored.tobytes()
+def _write_image(derived: DerivedSeries, source: Path, content: str, pixels: bytes | IO[bytes], target: Path) -> None:
+    try:
+        image = read_dataset(source)
+        derived.derive(image, fingerprint(source), content)
+        image.add_new("PixelData", "OW" if tags.number(image, "BitsAllocated") > 8 else "OB", pixels)
+        pydicom.dcmwrite(target, image, enforce_file_format=True)
+    except OSError:
+        raise
+    except Exception as error:  # whose message may quote the header
+        raise InputError(f"{source}: its header is too damaged to be copied ({type(error).__name__})") from error
+
+
+def description_of(path: Path) -> str | None:
+    """How an earlier output was derived. None if it is missing or not whole."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            header = read_dataset(path)
+    except Exception:  # a damaged header can fail anywhere in the parser
+        return None
+    return tags.text(header, "DerivationDescription") if header.pixel_element else None
+
+
+def is_output(path: Path) -> bool:
+    """Whether this program wrote the file. Of one that is cut short, only the name can tell."""
+    if not FILE_NAME.fullmatch(path.name) or not path.is_file():
+        return False
+    description = description_of(path)
+    return description is None or description.startswith(PROGRAM)
