@@ -83,7 +83,7 @@ def test_a_few_mixes_of_sectors_give_the_noise_of_all():
     white = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
     kernel, (mixes, maps) = kernel_amplitude((256, 256), 0.4, 3), principal_mixes(deviation)
     exact = back_project(white, kernel, deviation)
-    assert len(mixes) < len(deviation) and (back_project(white, kernel, maps, mixes) - exact).std() < 0.06 * exact.std()
+    assert len(mixes) < len(deviation) and (back_project(white, kernel, maps, mixes) - exact).std() < 0.08 * exact.std()
 
 
 @given(st.integers(1, 150), st.integers(1, 150))

@@ -20,7 +20,7 @@ from ldct_ext.scans.values import AIR_HU
 
 VIEWS, SECTORS, DETECTORS = 60, 20, 128
 WATER_PER_MM = 0.019
-NEGLIGIBLE_POWER = 0.002  # as a share of the noise variance
+NEGLIGIBLE_POWER = 0.005  # as a share of the noise variance
 ANGLES = (torch.arange(VIEWS) - (VIEWS // SECTORS - 1) / 2) * torch.pi / VIEWS  # sector k is centred on k pi / SECTORS
 
 
@@ -36,7 +36,7 @@ class Sinogram:
         attenuation = torch.from_numpy(WATER_PER_MM * (1 - hu.clip(AIR_HU, 3000) / AIR_HU)).float()
         scale = DETECTORS / int(field)
         coarse = F.adaptive_avg_pool2d(attenuation[None, None], (ceil(rows * scale), ceil(columns * scale)))
-        samples = F.grid_sample(coarse, _rays() * torch.tensor([field / columns, field / rows]), align_corners=False)
+        samples = F.grid_sample(coarse, _rays(field / columns, field / rows), align_corners=False)
         return cls(samples.view(VIEWS, DETECTORS, -1).mean(2) * field * spacing_mm, (rows, columns))
 
     def ray_variance(self, bowtie: float, modulation: float) -> Tensor:
@@ -72,12 +72,13 @@ def enlarged(maps: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(maps[None], size=list(size), mode="bilinear")[0]
 
 
-@lru_cache(1)
-def _rays() -> Tensor:
+@lru_cache(2)
+def _rays(x_scale: float, y_scale: float) -> Tensor:
     steps = (torch.arange(DETECTORS) + 0.5) * 2 / DETECTORS - 1
     across, along = steps[:, None], steps
     cos, sin = ANGLES.cos().view(-1, 1, 1), ANGLES.sin().view(-1, 1, 1)
-    return torch.stack([across * cos - along * sin, across * sin + along * cos], dim=-1).view(1, -1, DETECTORS, 2)
+    x, y = across * cos - along * sin, across * sin + along * cos
+    return torch.stack([x * x_scale, y * y_scale], dim=-1).view(1, -1, DETECTORS, 2)
 
 
 @lru_cache(4)
@@ -105,8 +106,9 @@ def principal_mixes(deviation: Tensor) -> tuple[Tensor, Tensor]:
     """The few mixes of sectors that hold nearly all of the noise, and their maps. Each costs one FFT."""
     maps = deviation.flatten(1).double()
     powers, directions = torch.linalg.eigh(maps @ maps.T)  # the weakest first
-    mixes = directions.T[powers.cumsum(0) > NEGLIGIBLE_POWER * powers.sum()].float()
-    return mixes, torch.tensordot(mixes, deviation, 1)
+    strong = powers.cumsum(0) > NEGLIGIBLE_POWER * powers.sum()
+    mixes, make_up = directions.T[strong].float(), float(powers.sum() / powers[strong].sum()) ** 0.5
+    return mixes, make_up * torch.tensordot(mixes, deviation, 1)
 
 
 def kernel_amplitude(
