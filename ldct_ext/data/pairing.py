@@ -1,14 +1,10 @@
 """Match slices by position, never by file name."""
 
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pydicom
 from scipy import ndimage
 
 from ldct_ext.errors import InputError
@@ -20,7 +16,6 @@ from ldct_ext.scans.values import check_hounsfield, in_range
 
 TOLERANCE_MM = 0.1
 MISALIGNED_SHARE = 0.03
-UNDEFINED_LENGTH = 0xFFFFFFFF  # of compressed pixels, which pydicom drops if it cannot find their end
 CLEARLY_NOISIER = 1.25  # as at two thirds of the dose
 
 
@@ -49,8 +44,6 @@ def pair(
     region: str = "",
     section: str | None = None,
 ) -> list[Case]:
-    for scan in (*low, *full):
-        _check_whole(scan)
     cases = []
     waiting = [(stack, scan) for scan in low for stack in scan.stacks]
     for scan in full:
@@ -65,17 +58,6 @@ def pair(
     if waiting:
         raise InputError(f"{waiting[0][1].path}: has a stack that {full[0].path} lacks")
     return cases
-
-
-def _check_whole(scan: Scan) -> None:
-    """Find a cut-short file now, and not hours into a run. Only files that end too soon are decoded to make sure."""
-    last_frames = {frame.path: frame for frame in scan.series.frames} if scan.series else {}
-    for path, frame in last_frames.items():
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # decoding says what is wrong
-            pixels: Any = pydicom.dcmread(path, defer_size=256, force=True).get_item("PixelData", keep_deferred=True)
-            if pixels.length == UNDEFINED_LENGTH or pixels.value_tell + pixels.length <= path.stat().st_size:
-                continue
-        frame.hu()
 
 
 def find_partner(stack: Stack, scan: Scan, candidates: list[tuple[Stack, Scan]]) -> int:
