@@ -2,6 +2,8 @@
 
 import errno
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -17,6 +19,7 @@ from samples import TORCHRUN, ct_image, ct_series, hu_in, images_in, noisy, save
 import ldct_ext
 from ldct_ext.bundle import copy_bundle
 from ldct_ext.scans.dicom.discovery import find_series
+from ldct_ext.scans.staging import staged
 
 
 def test_missing_and_empty_input(tmp_path, ldct):
@@ -142,3 +145,101 @@ def test_files_of_one_series_denoised_one_by_one_do_not_collide(tmp_path):
     for path in ct_series(tmp_path / "in").iterdir():
         ldct_ext.denoise(path, tmp_path / "out", overwrite=True)
     assert len(images_in(tmp_path / "out")) == 3
+
+
+@pytest.mark.parametrize("content", [b"", bytes(100), bytes(9000), b"\x08\x00\x05\x00"], ids=len)
+@pytest.mark.parametrize("places", ["IM{}", "{}/IM0001", "part{half}/1.2.{}"])
+def test_a_lost_slice_holds_back_its_series_wherever_its_files_lie(tmp_path, content, places):
+    paths = [tmp_path / "bad" / places.format(z, half=z // 2) for z in range(4)]
+    for z, path in enumerate(paths):
+        save(ct_image(noisy(), 2 * z), path)
+    paths[2].write_bytes(content)
+    good = ct_series(tmp_path / "good")
+    inventory = find_series(tmp_path)
+    assert [series.folder for series in inventory.series] == [good]
+    assert inventory.failures == [f"{paths[2]}: the file is empty or cut short"]
+
+
+def test_stray_files_and_pages_hold_back_nothing(tmp_path):
+    ct_series(tmp_path, suffix="", SeriesInstanceUID="1.2.3.4")
+    strays = {"LOCKFILE": b"", "notes1.txt": b"", "x.bin": b"\x02\x00\x01\x00" + b"x" * 300, "y": b"\x08\0\0\0" * 300}
+    for name, content in strays.items():
+        (tmp_path / name).write_bytes(content)
+    geometry = dict.fromkeys(("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"))
+    save(ct_image(noisy(), ImageType=["DERIVED", "SECONDARY", "OTHER"], **geometry), tmp_path / "page")
+    inventory = find_series(tmp_path)
+    assert len(inventory.whole()[0].frames) == 3 and {path.name for path in inventory.skipped} == {*strays, "page"}
+
+
+def edit(path, **tags):
+    image = pydicom.dcmread(path)
+    image.update(tags)
+    image.save_as(path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda source, _: [edit(path, PatientName="Anonymous") for path in source.iterdir()],
+        lambda source, _: edit(source / "002.dcm", InstitutionName="Elsewhere"),
+        lambda source, _: edit(source / "002.dcm", PixelData=ct_image(noisy(7)).PixelData),
+        lambda _, output: os.truncate(output / "00002.dcm", (output / "00002.dcm").stat().st_size - 2),
+        lambda _, output: os.truncate(output / "00002.dcm", 0),
+        lambda _, output: (output / "00003.dcm").unlink(),
+    ],
+    ids=["anonymised", "header", "pixels", "output cut", "output empty", "output missing"],
+)
+def test_done_means_this_very_source_and_a_whole_output(tmp_path, ldct, change):
+    source = ct_series(tmp_path / "in")
+    (written,) = ldct_ext.denoise(source, tmp_path / "out").written
+    change(source, written.path)
+    assert "add --overwrite" in ldct("denoise", source, tmp_path / "out", fails=True)
+    ldct("denoise", source, tmp_path / "out", "--overwrite")
+    assert [image.PatientName for image in images_in(tmp_path / "out")] == [i.PatientName for i in images_in(source)]
+    assert "Already done" in ldct("denoise", source, tmp_path / "out")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "00009.dcm", "contours/1.dcm"])
+def test_overwrite_never_deletes_the_users_files(tmp_path, ldct, name):
+    source = ct_series(tmp_path / "in", count=1)
+    (written,) = ldct_ext.denoise(source, tmp_path / "out").written
+    theirs = save(ct_image(noisy()), written.path / name)
+    assert "never replaced" in ldct("denoise", source, tmp_path / "out", "--overwrite", fails=True)
+    assert theirs.exists()
+
+
+def test_sigterm_leaves_no_image_behind(tmp_path):
+    code = """if True:
+        import os, signal, sys, time
+        from pathlib import Path
+        from ldct_ext.jobs.runner import Batch
+        from ldct_ext.scans.provenance import Derivation
+
+        def process(stack):
+            yield stack.read(0)
+            while not list(Path(sys.argv[2]).rglob("*.dcm")):
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(60)
+
+        Batch(*map(Path, sys.argv[1:]), process, Derivation("a", "b", "c", ("d", "e")), False, False).run()
+    """
+    result = subprocess.run([sys.executable, "-c", code, ct_series(tmp_path / "in"), tmp_path / "out"], timeout=50)
+    assert result.returncode == 128 + signal.SIGTERM and not list((tmp_path / "out").iterdir())
+
+
+def test_staging_leaves_the_signals_alone_and_never_lists_the_output_folder(tmp_path, monkeypatch):
+    listed = []
+    for name in ("scandir", "listdir"):
+        monkeypatch.setattr(os, name, lambda path, real=getattr(os, name): listed.append(str(path)) or real(path))  # noqa: B008
+    handler = signal.getsignal(signal.SIGTERM)
+    with staged(tmp_path / "a") as path:
+        path.touch()
+    assert str(tmp_path) not in listed and signal.getsignal(signal.SIGTERM) == handler
+    assert list(tmp_path.iterdir()) == [tmp_path / "a"]
+
+
+def test_an_archive_is_refused_with_what_is_accepted(tmp_path, ldct):
+    archive = shutil.make_archive(tmp_path / "scans", "zip", ct_series(tmp_path / "in"))
+    message = ldct("denoise", archive, tmp_path / "out", fails=True)
+    assert all(word in message for word in ("scans.zip", "DICOM", ".nii.gz", ".nrrd", ".mha", "unpack"))
