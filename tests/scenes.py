@@ -1,7 +1,13 @@
 """Plain anatomy and phantoms for the tests of `ldct qa` and `ldct compare`."""
 
+from pathlib import Path
+
 import numpy as np
 from scipy import special
+
+from ldct_ext.qa.source import Source
+from ldct_ext.scans.catalogue import Scan
+from ldct_ext.scans.stack import array_stack
 
 SIZE, PIXEL_MM = 160, 1.5
 
@@ -29,3 +35,8 @@ def head():
 
 def with_noise(hu, noise, count, seed=0):
     return (hu + np.random.default_rng(seed).normal(0, noise, (count, *hu.shape))).astype(np.float32)
+
+
+def source_of(hu, pixel_mm=PIXEL_MM, step_mm=3.0):
+    stack = array_stack(hu, (step_mm, pixel_mm, pixel_mm))
+    return Source(Scan(Path("scan"), [stack]), stack, 1)

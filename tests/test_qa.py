@@ -1,74 +1,149 @@
-"""Each estimator against a case with a known answer."""
+"""The dose study under processing whose effect is known, and the report."""
 
 import json
+from datetime import date
 
 import numpy as np
 import pytest
 from samples import ct_series
-from scipy import ndimage, stats
+from scenes import abdomen, chest, discs, head, source_of, with_noise
+from scipy import ndimage
 
-from ldct_ext.physics.phantom import body_phantom, scanned
-from ldct_ext.qa import measures
-from ldct_ext.qa.simulated import MATERIALS, simulated_tests
-
-WHITE = np.random.default_rng(0).normal(0, 10, (4000, 32, 32))
-
-
-def test_white_noise_has_a_flat_spectrum_of_its_variance():
-    spectrum = measures.noise_power_spectrum(WHITE, 0.5)
-    assert spectrum.value == pytest.approx(10**2 * 0.5**2, rel=0.05)
-    assert spectrum.mean_frequency() == pytest.approx(0.5, rel=0.01)
+from ldct_ext.errors import InputError
+from ldct_ext.qa import blocks
+from ldct_ext.qa.advice import advise
+from ldct_ext.qa.scan import scan_tests
+from ldct_ext.qa.sections.scan import scan_section
 
 
-def test_detrending_removes_cupping_and_leaves_noise():
-    cupping = measures.distances((32, 32), (5, 40), 1) ** 2
-    assert measures.detrended(WHITE + cupping).std() == pytest.approx(10, rel=0.01)
+@pytest.fixture(autouse=True)
+def small_budget(monkeypatch):
+    monkeypatch.setattr(blocks, "DENOISED_PIXELS", 120 * 160**2)
 
 
-@pytest.mark.parametrize("sigma_mm", [0.6, 1.5])
-def test_a_gaussian_blur_has_a_gaussian_transfer_function(sigma_mm):
-    radii = measures.distances((80, 80), (39.3, 40.2), 0.7)
-    curve = measures.task_transfer_function(stats.norm.cdf((12 - radii) / sigma_mm), radii, 12, 0.7)
-    assert curve.value == pytest.approx(np.exp(-2 * (np.pi * sigma_mm * curve.frequency) ** 2), abs=0.02)
-    assert curve.falls_to(0.5) == pytest.approx(0.1874 / sigma_mm, rel=0.02)
+def study(process, scene, doses=(1, 0.25), count=10, noise=15):
+    tissues = scan_tests(process, source_of(with_noise(scene, noise, count)), doses)
+    advice = advise(tissues, 1)
+    section = scan_section(tissues, advice, {})
+    return tissues, advice, section, [check.test for check in section.checks if not check.passed]
 
 
-@pytest.mark.parametrize("height", [0, 3])
-def test_the_observer_is_ideal_in_white_noise(height):
-    signal = height * np.exp(-(measures.distances((32, 32), (16, 16), 1) ** 2) / 18)
-    ideal = np.linalg.norm(signal) / 10
-    result = measures.detectability(WHITE[:2000] + signal, WHITE[2000:], 12)
-    low, high = result["d_prime_ci95"]
-    assert low - 0.02 < ideal < high + 0.02 and high - low < 0.2
-    assert result["auc"] == pytest.approx(stats.norm.cdf(ideal / 2**0.5), abs=0.02)
+def test_doing_nothing_keeps_every_lesion_and_fails():
+    (tissue,), advice, section, failed = study(iter, abdomen())
+    full, quarter = tissue.doses
+    assert failed == ["Noise removed"] and "FAILS" in section.verdict
+    assert [lesion.contrast_kept.value for lesion in quarter.lesions] == pytest.approx([1] * 6)
+    assert [full.noise.input.hu, quarter.noise.input.hu] == pytest.approx([15, 30], rel=0.1)
+    assert quarter.gain.value == pytest.approx(1) and quarter.against_full_dose.output.high < 0.8
+    assert (advice.noise_matches_at, advice.detectability_matches_at) == (1, 1)
 
 
-def test_spots_of_either_sign_are_counted_once():
-    planted = {(10, 10): 30, (40, 20): -30, (25, 50): 15}
-    image = sum(hu * (measures.distances((64, 64), site, 1) <= 2.5) for site, hu in planted.items())
-    found = measures.spots(measures.spot_contrast(image[None].astype(float), 5), 20, 5)
-    assert np.argwhere(found[0]).tolist() == [[10, 10], [40, 20]]
+def test_a_blur_matches_the_noise_of_full_dose_but_not_its_detectability():
+    def blurring(stack):
+        return (ndimage.gaussian_filter(hu, 1) for hu in stack)
+
+    (tissue,), advice, section, failed = study(blurring, abdomen())
+    assert (advice.noise_matches_at, advice.detectability_matches_at) == (0.25, 1)
+    assert "These differ" in str(section) and "Lesion contrast kept" in failed
+
+    def weaker(stack):
+        pairs = zip(stack, blurring(stack), strict=True)
+        return (hu + advice.strengths[1] * (blurred - hu) for hu, blurred in pairs)
+
+    least_kept = min(lesion.contrast_kept.value for lesion in study(weaker, abdomen(), [1])[0][0].doses[0].lesions)
+    assert least_kept == pytest.approx(0.71, abs=0.012) and tissue.doses[0].gain.value == pytest.approx(1, abs=0.1)
 
 
-def test_the_whole_phantom_test_sees_a_known_blur_and_shift():
-    figures, _ = simulated_tests(lambda stack: (ndimage.gaussian_filter(hu, 1) + 3 for hu in stack), 0.5, 6)
-    before, after = figures["input"], figures["output"]
-    assert before["ct_number_hu"] == pytest.approx(MATERIALS, abs=2)
-    assert after["ct_number_hu"] == pytest.approx({rod: hu + 3 for rod, hu in before["ct_number_hu"].items()}, abs=0.3)
-    (frequency, sharp), (_, blurred) = np.array(before["ttf"]["soft"]), np.array(after["ttf"]["soft"])
-    assert blurred == pytest.approx(sharp * np.exp(-2 * (np.pi * 0.75 * frequency) ** 2), abs=0.03)
-    assert after["noise_hu"] < before["noise_hu"] and after["mean_frequency"] < before["mean_frequency"]
+def test_the_advised_strength_gives_the_noise_of_full_dose():
+    scene = abdomen()
+
+    def shrinking(stack):
+        return (scene + 0.2 * (hu - scene) for hu in stack)
+
+    (tissue,), advice, *_ = study(shrinking, scene, (1, 0.8))
+    assert [lesion.contrast_kept.value for lesion in tissue.doses[0].lesions] == pytest.approx([0.2] * 6, abs=0.001)
+    assert advice.strengths == {1: 0.35, 0.8: 0.15}  # 1 - 0.8 s is 0.7 at 0.375, and the root of 0.8 at 0.13
 
 
-def test_the_identity_changes_no_figure(tmp_path, ldct):
-    scan = ct_series(tmp_path / "scan", 1, slices=[scanned(body_phantom(256), 1.5, 15)], PixelSpacing=[1.5, 1.5])
-    radii = measures.distances((160, 160), (80, 80), 1)
-    cylinder = np.select([radii < 12, radii < 75], [300, 0], -1000) + WHITE[:25].reshape(160, 160)
-    phantom = ct_series(tmp_path / "phantom", 1, slices=[cylinder])
-    ldct("qa", tmp_path / "out", "--strength", 0, "--slices", 2, "--scan", scan, "--phantom", phantom)
-    results = json.loads((tmp_path / "out" / "qa.json").read_text())
-    assert all(pair["input"] == pair["output"] for pair in (*results["simulated"].values(), results["phantom"]))
-    assert {row["kept"] for row in results["lesions"]} == {1}
-    assert results["phantom"]["input"]["noise_hu"] == pytest.approx(10, rel=0.05)
-    assert results["phantom"]["input"]["ct_number_hu"] == pytest.approx([-1000, 0, 300], abs=4)
-    assert "Lesions in your scan" in (tmp_path / "out" / "qa.html").read_text()
+def test_averaging_slices_helps_with_spheres_and_fades_what_lies_in_one():
+    def averaging(stack):
+        return iter(ndimage.uniform_filter1d(np.array(list(stack)), 3, axis=0))
+
+    (tissue,), *_, failed = study(averaging, abdomen(), [1], count=20)
+    results = {str(each.lesion): each for each in tissue.doses[0].lesions}
+    assert results["10 mm, -20 HU sphere"].against_full_dose.low > 1.2
+    disc = results["6 mm, -20 HU disc in one slice"]
+    assert disc.contrast_kept.value == pytest.approx(1 / 3, abs=0.05) and disc.against_full_dose.high < 0.8
+    assert "Lesion contrast kept" in failed
+
+
+@pytest.mark.parametrize(("scene", "tissues"), [(chest, ["soft tissue", "lung"]), (head, ["brain"])])
+def test_the_lesions_suit_the_scan(scene, tissues):
+    assert [each.tissue for each in study(iter, scene(), [1], noise=6)[0]] == tissues
+
+
+def test_a_long_scan_is_tested_where_its_tissue_is_and_costs_no_more():
+    hu = np.broadcast_to(discs((0, 0, 100, -100)), (2000, 160, 160)).astype(np.float32)
+    hu[1500:1600] = with_noise(abdomen(), 15, 100)
+    lengths = []
+
+    def counting(stack):
+        lengths.append(len(stack))
+        return iter(stack)
+
+    (tissue,) = scan_tests(counting, source_of(hu), [1])
+    assert 1500 < tissue.slices[0] < tissue.slices[1] <= 1600 and sum(lengths) <= 120
+
+
+@pytest.mark.parametrize(
+    ("scene", "noise", "cause"),
+    [
+        (discs((0, 0, 100, -100)), 10, "too little even"),
+        (discs((0, 0, 22, 50)), 10, "too little"),
+        (abdomen(), 0, "no noise"),
+    ],
+)
+def test_a_scan_that_cannot_be_tested_is_refused(scene, noise, cause):
+    with pytest.raises(InputError, match=cause):
+        study(iter, scene, count=2, noise=noise)
+
+
+def test_the_report_can_be_filed(tmp_path, ldct):
+    tags = {"PixelSpacing": [1.5, 1.5], "Manufacturer": "<b>Maker", "ConvolutionKernel": "Soft7", "CTDIvol": 12.5}
+    for number, count in ((7, 4), (8, 1)):
+        slices = with_noise(abdomen(), 15, count)
+        ct_series(tmp_path / "Doe" / str(number), count, slices=slices, SeriesNumber=number, **tags)
+    rods = with_noise(discs((0, 0, 110, 0), (50, 0, 14, 300)), 10, 2)
+    ct_series(tmp_path / "phantom", 2, slices=rods, PixelSpacing=[1.5, 1.5])
+    inputs = "--scan", tmp_path / "Doe", "--doses", "0.5", "--phantom", tmp_path / "phantom"
+    printed = ldct("qa", tmp_path / "out", "--strength", 0, "--slices", 2, *inputs)
+    page, stored = ((tmp_path / "out" / name).read_text() for name in ("qa.html", "qa.json"))
+
+    for text in (printed, page):
+        places = [text.index(words) for words in ("Your scan", "Your phantom", "Simulated phantom", "strength=0")]
+        assert places == sorted(places) and "HU disc in one slice" in text
+        assert all(fact in text for fact in ("Soft7", "CTDIvol 12.5 mGy", "3 mm", "7 (the longest"))
+    assert "&lt;b&gt;Maker" in page and str(date.today()) in page
+    words = "".join(part.partition('"')[2] for part in ('"' + page + stored).split("base64,"))
+    assert not any(name in words for name in ("Doe", "Made", "HEADER-ID"))
+
+    results = json.loads(stored)
+    assert not results["passed"]
+    for part in ("scan", "phantom", "simulated"):
+        assert [test["test"] for test in results[part]["tests"] if not test["passed"]] == ["Noise removed"]
+    assert [result["dose"] for result in results["scan"]["tissues"][0]["doses"]] == [1, 0.5]
+    assert results["phantom"]["rods"][0]["ct_number_hu"]["input"] == pytest.approx(300, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--doses", "0.5"], "needs --scan"),
+        (["--scan", ".", "--doses", "100,50"], "not 100"),
+        (["--scan", ".", "--doses", "nan"], "not nan"),
+        (["--scan", ".", "--doses", ".1,.2,.3,.4,.5,.6"], "at most 6"),
+        (["--slices", "0"], "from 2 to 1000"),
+    ],
+)
+def test_bad_settings_get_one_line(tmp_path, ldct, arguments, cause):
+    assert cause in ldct("qa", tmp_path / "out", *arguments, fails=True) and not (tmp_path / "out").exists()

@@ -77,9 +77,9 @@ def _likest(candidates: list[Source], result: Source) -> Source:
 
 def _summary(changes: Changes) -> list[str]:
     noise = changes.noise_hu
-    shifts = ", ".join(f"{name} {hu.after - hu.before:+z.1f}" for name, hu in changes.ct_numbers.items())
+    shifts = ", ".join(f"{name} {hu.output - hu.input:+z.1f}" for name, hu in changes.ct_numbers.items())
     return [
-        f"Noise in {changes.noise_tissue}: {noise.before:.1f} HU before, {noise.after:.1f} HU after"
+        f"Noise in {changes.noise_tissue}: {noise.input:.1f} HU before, {noise.output:.1f} HU after"
         if noise
         else "Noise was not measured: the scan has no even tissue",
         f"Shift of CT numbers (HU): {shifts or 'not measured'}",

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ldct_ext.api import denoise_array
 from ldct_ext.errors import InputError
 from ldct_ext.evaluation.metrics import psnr
@@ -10,6 +12,9 @@ from ldct_ext.physics.phantom import FIELD_MM, body_phantom, scanned
 from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.reports.pictures import SOFT_TISSUE, side_by_side
 from ldct_ext.scans.stack import array_stack
+from ldct_ext.scans.staging import staged
+
+BODY = np.s_[64:424, 26:486]
 
 
 def demo(picture: Path, bundle: str, overwrite: bool = False) -> str:
@@ -21,7 +26,9 @@ def demo(picture: Path, bundle: str, overwrite: bool = False) -> str:
     full = scanned(body_phantom(512), spacing, noise_hu=12)
     low = DoseSimulator(0.25).lowered(array_stack(full[None], (spacing, spacing))).read(0)
     denoised = denoise_array(low, spacing, bundle)
-    side_by_side({"quarter dose": low, "denoised": denoised, "full dose": full}).save(picture)
+    panels = {"Quarter dose": low, "Quarter dose, denoised": denoised, "Full dose": full}
+    with staged(picture) as path:
+        side_by_side({title: hu[BODY] for title, hu in panels.items()}).save(path, optimize=True)
     before, after = (psnr(to_unit(image, SOFT_TISSUE), to_unit(full, SOFT_TISSUE)) for image in (low, denoised))
     return (
         f"PSNR against the full-dose phantom, in [-160, 240] HU: {before:.1f} dB before, {after:.1f} dB after, "

@@ -1,5 +1,7 @@
 """A body-like phantom, for the demo and for tests."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -42,10 +44,18 @@ def body_phantom(size: int = 512) -> np.ndarray:
     return ndimage.gaussian_filter(hu, 0.8)
 
 
-def scanned(hu: np.ndarray, spacing_mm: float, noise_hu: float, seed: int = 0, cutoff: float = 0.35) -> np.ndarray:
-    """The phantom as a scanner would give it, with `noise_hu` of noise over the body."""
+def noise_fields(hu: np.ndarray, spacing_mm: float, seeds: Iterable[int], cutoff: float = 0.35) -> Iterator[np.ndarray]:
+    """For each seed, the noise that a scanner would add to the phantom, scaled to 1 HU over the body."""
     sinogram = Sinogram.of(hu, spacing_mm)
     deviation = sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION))
-    white = torch.randn(hu.shape, generator=torch.Generator().manual_seed(seed))
-    noise = back_project(white, kernel_amplitude(hu.shape, cutoff, order=2.5), deviation).numpy()
-    return np.maximum(hu + noise * (noise_hu / noise[hu > -500].std()), FLOOR_HU)
+    amplitude = kernel_amplitude(hu.shape, cutoff, order=2.5)
+    for seed in seeds:
+        white = torch.randn(hu.shape, generator=torch.Generator().manual_seed(seed))
+        noise = back_project(white, amplitude, deviation).numpy()
+        yield noise / noise[hu > -500].std()
+
+
+def scanned(hu: np.ndarray, spacing_mm: float, noise_hu: float, seed: int = 0, cutoff: float = 0.35) -> np.ndarray:
+    """The phantom as a scanner would give it, with `noise_hu` of noise over the body."""
+    (noise,) = noise_fields(hu, spacing_mm, [seed], cutoff)
+    return np.maximum(hu + noise_hu * noise, FLOOR_HU)

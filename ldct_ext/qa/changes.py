@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ldct_ext.qa import measures
+from ldct_ext.qa.measures import Pair
 from ldct_ext.qa.source import pixel_mm, spread_evenly
 from ldct_ext.qa.tissue import EVEN_WITHIN, REGION_MM, Anatomy, box_around, cut_out, fitting, main_tissue, region_size
 from ldct_ext.scans.stack import Stack
@@ -15,17 +16,11 @@ MOST_SLICES, FEWEST_REGIONS, SMALLEST_MM2_A_SLICE = 32, 4, 60
 
 
 @dataclass(frozen=True)
-class Change:
-    before: float
-    after: float
-
-
-@dataclass(frozen=True)
 class Changes:
     main_tissue: str
     noise_tissue: str | None  # None, like `noise_hu`, if no tissue is even enough
-    noise_hu: Change | None
-    ct_numbers: dict[str, Change]
+    noise_hu: Pair[float] | None
+    ct_numbers: dict[str, Pair[float]]
     removed_hu: float  # the RMS difference over the body
     box: tuple[slice, slice]  # the rows and columns that hold more than air
 
@@ -56,9 +51,9 @@ def measure_changes(before: Stack, after: Stack) -> Changes:
     return Changes(
         main_tissue=main_tissue(anatomies),
         noise_tissue=tissue,
-        noise_hu=Change(*map(measures.noise_hu, even[tissue])) if tissue else None,
+        noise_hu=Pair(*map(measures.noise_hu, even[tissue])) if tissue else None,
         ct_numbers={
-            name: Change(*each.mean(1, dtype=float).tolist())
+            name: Pair(*each.mean(1, dtype=float).tolist())
             for name, each in pixels.items()
             if each.shape[1] * anatomy.grid_mm**2 >= SMALLEST_MM2_A_SLICE * len(anatomies)
         },

@@ -1,11 +1,23 @@
 """Image-quality estimators in the manner of AAPM TG-233. Frequencies are in cycles a millimetre."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import ndimage, special, stats
+from scipy import ndimage
 
-CHANNELS = 6
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Pair(NamedTuple, Generic[T]):
+    """The same thing without and with denoising."""
+
+    input: T
+    output: T
+
+    def map(self, function: Callable[[T], U]) -> "Pair[U]":
+        return Pair(function(self.input), function(self.output))
 
 
 class Curve(NamedTuple):
@@ -15,11 +27,22 @@ class Curve(NamedTuple):
     def mean_frequency(self) -> float:
         return float(self.frequency @ self.value / max(self.value.sum(), 1e-12))
 
-    def falls_to(self, level: float) -> float | None:
-        """The first frequency at which the curve is down to `level`."""
+    def falls_to(self, level: float) -> float:
+        """The first frequency at which the curve is down to `level`, or else its last."""
         below = int(np.argmax(self.value < level))
         pair = [below, below - 1]
-        return float(np.interp(level, self.value[pair], self.frequency[pair])) if below else None
+        return float(np.interp(level, self.value[pair], self.frequency[pair]) if below else self.frequency[-1])
+
+
+class Noise(NamedTuple):
+    hu: float
+    mean_frequency: float
+    spectrum: Curve
+
+    @classmethod
+    def of(cls, regions: np.ndarray, spacing_mm: float) -> "Noise":
+        spectrum = noise_power_spectrum(detrended(regions), spacing_mm)
+        return cls(noise_hu(regions), spectrum.mean_frequency(), spectrum)
 
 
 def distances(shape: tuple[int, ...], centre: tuple[float, float], spacing: float | tuple[float, float]) -> np.ndarray:
@@ -58,43 +81,11 @@ def task_transfer_function(image: np.ndarray, radii: np.ndarray, rod_mm: float, 
     bins = (radii[near] / step).astype(int)
     counts = np.bincount(bins)
     places, values = (np.bincount(bins, each[near])[counts > 0] / counts[counts > 0] for each in (radii, image))
-    line = np.diff(values) * np.cos(
-        np.pi / 2 * ((places[1:] - rod_mm) / reach) ** 4
-    )  # the taper spares the edge itself
+    taper = np.cos(np.pi / 2 * ((places[1:] - rod_mm) / reach) ** 4)  # it spares the edge itself
+    line = np.diff(values) * taper
     frequency = np.linspace(0, 0.5 / spacing_mm, 65)
     response = np.abs(np.exp(-2j * np.pi * np.outer(frequency, (places[1:] + places[:-1]) / 2)) @ line)
     return Curve(frequency, response / response[0])
-
-
-def detectability(present: np.ndarray, absent: np.ndarray, width_pixels: float) -> dict[str, float | list[float]]:
-    """d' and AUC of a Hotelling observer on Laguerre-Gauss channels, with bootstrap 95% intervals.
-
-    The regions are centred on the signal. Each half of them is scored by the template learnt on the other half.
-    """
-    size = present.shape[-1]
-    u = 2 * np.pi * (distances((size, size), (size // 2, size // 2), 1).ravel() / width_pixels) ** 2
-    channels = np.stack([np.exp(-u / 2) * special.eval_laguerre(order, u) for order in range(CHANNELS)], axis=1)
-    classes = [regions.reshape(len(regions), -1) @ channels for regions in (present, absent)]
-    scores: list[list[float]] = [[], []]
-    for half in (0, 1):
-        a, b = (responses[half::2] for responses in classes)
-        template = np.linalg.lstsq(np.cov(a.T) + np.cov(b.T), a.mean(0) - b.mean(0))[0]
-        for collected, responses in zip(scores, classes, strict=True):
-            collected.extend((responses[1 - half :: 2] - b.mean(0)) @ template / (b @ template).std())
-
-    def d_prime(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
-        return (a.mean(axis) - b.mean(axis)) / np.sqrt((a.var(axis, ddof=1) + b.var(axis, ddof=1)) / 2)
-
-    def auc(a: np.ndarray, b: np.ndarray, axis: int = -1) -> np.ndarray:
-        return stats.mannwhitneyu(a, b, axis=axis).statistic / (a.shape[axis] * b.shape[axis])
-
-    result: dict[str, float | list[float]] = {}
-    samples = [np.array(each) for each in scores]
-    for figure in (d_prime, auc):
-        resampled = stats.bootstrap(samples, figure, n_resamples=400, method="percentile", rng=np.random.default_rng(0))
-        result[figure.__name__] = float(figure(samples[0], samples[1]))
-        result[f"{figure.__name__}_ci95"] = [float(end) for end in resampled.confidence_interval]
-    return result
 
 
 def spot_contrast(images: np.ndarray, diameter_pixels: float) -> np.ndarray:

@@ -1,98 +1,110 @@
 """`ldct qa`: run the physicist's tests on a bundle, and write them up."""
 
-import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
-from PIL import Image
+import numpy as np
 from tqdm import tqdm
 
 from ldct_ext import __version__
 from ldct_ext.bundle import NAMES, load_denoiser
-from ldct_ext.errors import InputError
-from ldct_ext.evaluation.tables import markdown
-from ldct_ext.qa import simulated as water
-from ldct_ext.qa.scan import Example, lesion_tests, phantom_tests
-from ldct_ext.reports.pages import DIFFERENCE, Strip, check_destination, embedded, strip, write_page
-from ldct_ext.reports.pictures import SOFT_TISSUE
+from ldct_ext.errors import InputError, one_line
+from ldct_ext.qa.advice import advise
+from ldct_ext.qa.phantom import phantom_tests
+from ldct_ext.qa.scan import scan_tests
+from ldct_ext.qa.sections.phantom import phantom_section
+from ldct_ext.qa.sections.scan import scan_section
+from ldct_ext.qa.sections.simulated import simulated_section
+from ldct_ext.qa.simulated import simulated_tests
+from ldct_ext.qa.source import longest_source
+from ldct_ext.reports.pages import check_destination, write_page
+from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.staging import staged
 
-SUMMARY = {"dose": "", "image": "", "noise_hu": ".1f", "mean_frequency": ".3f", "d_prime": ".2f", "auc": ".3f"}
-SUMMARY |= {"spots_per_dm2": ".1f", "new_spots_per_dm2": ".1f"}
+MOST_DOSES, LOWEST_DOSE = 6, 0.01
 
 
 def qa(
     target: Path,
     bundle: str | Path = NAMES[0],
     scan: Path | None = None,
+    doses: Sequence[float] | None = None,
     phantom: Path | None = None,
-    slices: int = 48,
+    slices: int | None = None,
     overwrite: bool = False,
     **settings: Any,
 ) -> str:
     """Write qa.json and qa.html in `target`, and return a summary."""
     check_destination(target, ("qa.json", "qa.html"), overwrite)
+    if slices is None:
+        slices = 16 if scan or phantom else 48
     if not 2 <= slices <= 1000:
         raise InputError(f"the tests take from 2 to 1000 slices, not {slices}")
+    if doses and not scan:
+        raise InputError("--doses needs --scan, the routine-dose scan whose dose is to be lowered")
+    doses = _falling_from_full(doses or [])
+    scan_source, phantom_source = (longest_source(path) if path else None for path in (scan, phantom))
     denoiser = load_denoiser(bundle, **settings)
-    results: dict[str, Any] = {"ldct": __version__, "model": str(denoiser), "slices": slices}
-    shown = {}
-    if scan:
-        results["lesions"], shown["lesions"] = lesion_tests(denoiser, scan)
-    if phantom:
-        results["phantom"], shown["phantom"] = phantom_tests(denoiser, phantom)
-    simulated = results["simulated"] = {}
-    for dose in tqdm(water.DOSES, unit="dose", disable=None):
-        simulated[f"{dose:.0%}"], shown["simulated"] = water.simulated_tests(denoiser, dose, slices)
 
-    charts = {
-        "nps": _chart({f"{dose} dose": _both(pair, "nps") for dose, pair in simulated.items()}, "HU² mm²"),
-        "ttf": _chart(
-            {
-                f"{water.MATERIALS[rod]} HU, {dose} dose": {name: pair[name]["ttf"][rod] for name in pair}
-                for dose, pair in simulated.items()
-                for rod in water.EDGES
-            },
-            "TTF",
-        ),
-        "phantom": phantom and _chart({"Noise power spectrum": _both(results["phantom"], "nps")}, "HU² mm²"),
-    }
+    about = {"Date": str(date.today()), "Bundle": denoiser.name, "Version": f"ldct {__version__}"}
+    results: dict[str, Any] = {"ldct": __version__, "date": about["Date"]}
+    sections = {}
+    with tqdm(unit="slice", disable=None, leave=False) as progress:
+
+        def process(stack: Stack) -> Iterator[np.ndarray]:
+            for image in denoiser.stream(stack):
+                progress.update()
+                yield image
+
+        if scan_source:
+            tissues, facts = scan_tests(process, scan_source, doses, denoiser.strength), scan_source.facts()
+            advice = advise(tissues, denoiser.strength)
+            results["scan"] = {"series": facts, "advice": advice, "tissues": tissues}
+            sections["scan"] = scan_section(tissues, advice, facts)
+        if phantom_source:
+            measured, facts = phantom_tests(process, phantom_source), phantom_source.facts()
+            results["phantom"] = {"series": facts} | _plain(measured)
+            sections["phantom"] = phantom_section(measured, facts)
+        simulated = simulated_tests(process, slices)
+        results["simulated"] = {"slices": slices, "doses": simulated}
+        sections["simulated"] = simulated_section(simulated, slices)
+
+    for name, section in sections.items():
+        results[name] |= {"conclusions": section.conclusions, "tests": section.checks}
+    results["passed"] = all(check.passed for section in sections.values() for check in section.checks)
+    results["model"] = denoiser.description
+    write_page(target / "qa.html", about=about, sections=list(sections.values()), settings=denoiser.description)
     with staged(target / "qa.json") as path:
-        path.write_text(json.dumps(results, indent=1))
-    strips = {name: _strips(example) for name, example in shown.items()}
-    write_page(target / "qa.html", **results, charts=charts, strips=strips, setup=water)
+        path.write_text(json.dumps(_plain(results), indent=1))
 
-    rows = [{"dose": dose, "image": name} | pair[name] for dose, pair in simulated.items() for name in pair]
-    lesions = (
-        [markdown(results["lesions"], {"diameter_mm": "", "contrast_hu": "+", "count": "", "kept": ".2f"})]
-        if scan
-        else []
-    )
-    return "\n\n".join([markdown(rows, SUMMARY), *lesions, f"Wrote {target / 'qa.html'}"])
+    sources = [source for source in (scan_source, phantom_source) if source and source.among > 1]
+    used = [one_line(f"Used series {source.facts()['Series']}, in {source.scan.path}") for source in sources]
+    last = [*used, f"Settings: {denoiser.description}", one_line(f"Wrote {target / 'qa.html'}")]
+    return "\n\n".join([*map(str, sections.values()), "\n".join(last)])
 
 
-def _both(figures: Mapping[str, Any], key: str) -> dict[str, Any]:
-    return {name: figures[name][key] for name in ("input", "output")}
+def _falling_from_full(doses: Sequence[float]) -> list[float]:
+    for dose in doses:
+        if not LOWEST_DOSE <= dose <= 1:
+            raise InputError(f"a dose is a share of the scan's own, from {LOWEST_DOSE} to 1, not {dose:g}")
+    falling = sorted({1.0, *doses}, reverse=True)
+    if len(falling) > MOST_DOSES:
+        raise InputError(f"at most {MOST_DOSES} doses can be tested at once, the scan's own among them")
+    return falling
 
 
-def _strips(example: Example) -> list[Strip]:
-    removed = {"input less output": example["input"] - example["output"]}
-    return [strip("Before and after", example, SOFT_TISSUE), strip("What was removed", removed, DIFFERENCE)]
-
-
-def _chart(panels: Mapping[str, Mapping[str, Any]], unit: str) -> str:
-    columns, rows = min(3, len(panels)), -(-len(panels) // 3)
-    figure = Figure((3.6 * columns, 0.4 + 2.3 * rows), layout="constrained")
-    for axes, (title, curves) in zip(figure.subplots(rows, columns, squeeze=False).flat, panels.items(), strict=True):
-        for name, curve in curves.items():
-            axes.plot(*curve, label=name, color="grey" if name == "input" else "C0")
-        axes.set(title=title, ylim=(0, None))
-    axes.legend()
-    figure.supxlabel("cycles/mm")
-    figure.supylabel(unit)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, dpi=100)
-    return embedded(Image.open(buffer))
+def _plain(value: Any) -> Any:
+    """Results as JSON holds them. Fields that are kept out of a repr are for pictures, and are left out here too."""
+    if is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in fields(value) if field.repr}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value

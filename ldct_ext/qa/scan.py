@@ -1,109 +1,171 @@
-"""Tests on a user's own scans: lesions inserted into a patient, and the noise and CT numbers of a phantom."""
+"""Lower the dose of a patient's scan, insert lesions, and measure each dose with and without denoising."""
 
-from collections import defaultdict
-from itertools import product
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage
 
-from ldct_ext.denoiser.module import Denoiser
 from ldct_ext.errors import InputError
+from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.qa import measures
-from ldct_ext.qa.simulated import REGION, Figures, noise_figures, regions
-from ldct_ext.scans.catalogue import find_scans
-from ldct_ext.scans.stack import Stack
-from ldct_ext.scans.values import check_hounsfield, measured
+from ldct_ext.qa.blocks import Block, choose_blocks
+from ldct_ext.qa.inserts import Circle
+from ldct_ext.qa.lesions import LESIONS, SEEN_MM, Layout, Lesion, drawn, layouts
+from ldct_ext.qa.measures import Noise, Pair
+from ldct_ext.qa.observer import Estimate, channel_responses, d_prime, jackknife, resampled_mean
+from ldct_ext.qa.source import Source, holding, pixel_mm
+from ldct_ext.qa.tissue import cut_out, region_size
+from ldct_ext.scans.stack import Process
 
-LESIONS = list(product((3, 4, 6, 10), (-40, -20, 20, 40)))  # mm and HU
-MOST_SLICES, SEPARATION_MM = 24, 22.0
-Example = dict[str, np.ndarray]
-
-
-def _sampled(path: Path) -> tuple[Stack, list[int]]:
-    """The longest stack under `path`, and evenly spread slices of it, the middle one first."""
-    stack = max((stack for scan in find_scans(path) for stack in scan.stacks), key=len)
-    count = min(MOST_SLICES, len(stack))
-    indices = sorted(
-        (int((n + 0.5) * len(stack) / count) for n in range(count)), key=lambda n: abs(n - len(stack) // 2)
-    )
-    middle = stack.read(indices[0])
-    check_hounsfield(middle, path)
-    return stack, indices
+ENOUGH_LESIONS, FEWEST_REGIONS, FEWEST_GROUPS = 80, 30, 5
+QUIETEST_HU = 0.5
+STRENGTHS = np.arange(21) / 20
 
 
-def _evenness(hu: np.ndarray, spacing_mm: float, blur_mm: float, across_mm: float) -> tuple[np.ndarray, np.ndarray]:
-    """The smoothed slice, and how far it varies around each pixel."""
-    smooth, size = ndimage.gaussian_filter(hu, blur_mm / spacing_mm), max(3, round(across_mm / spacing_mm))
-    spread = ndimage.maximum_filter(smooth, size, mode="constant", cval=np.inf) - ndimage.minimum_filter(smooth, size)
-    return smooth, np.where(measured(hu), spread, np.inf)
+@dataclass(frozen=True)
+class LesionResult:
+    lesion: Lesion
+    count: int
+    contrast_kept: Estimate
+    d_prime: Pair[Estimate]
+    against_full_dose: Estimate  # the output's d', over that of the scan as it is
 
 
-def _apart(free: np.ndarray, pixels: float) -> list[tuple[int, int]]:
-    candidates, sites = np.random.default_rng(0).permutation(np.argwhere(free)), []
-    while len(candidates):
-        sites.append((int(candidates[0, 0]), int(candidates[0, 1])))
-        candidates = candidates[np.abs(candidates - candidates[0]).max(1) >= pixels]
-    return sites
+@dataclass(frozen=True)
+class DoseResult:
+    dose: float
+    noise: Pair[Noise]
+    shift_hu: float
+    lesions: list[LesionResult]
+    # Geometric means over the kinds of lesion: d' over that of the scan as it is, and the output's over the input's.
+    against_full_dose: Pair[Estimate]
+    gain: Estimate
+    noise_by_strength: dict[float, float]
+    example: Pair[np.ndarray] = field(repr=False)
 
 
-def lesion_tests(denoiser: Denoiser, path: Path) -> tuple[list[Figures], Example]:
-    """The share of contrast that each kind of lesion keeps. Each is in one slice only, which is the hardest case."""
-    stack, indices = _sampled(path)
-    spacing, kept, placed, examples = float(np.mean(stack.spacing)), defaultdict(list), 0, []
-    for index in indices:
-        plain = stack.neighbourhood(index, stack.read)
-        smooth, spread = _evenness(plain[1], spacing, 2.5, 14)
-        marked, masks = plain.copy(), []
-        for site in _apart((spread < 35) & (smooth > 10) & (smooth < 250), SEPARATION_MM / spacing):
-            diameter, contrast = lesion = LESIONS[(placed := placed + 1) % len(LESIONS)]
-            inside = measures.distances(stack.shape, site, stack.spacing) < diameter / 2
-            marked[1] += ndimage.gaussian_filter(inside * np.float32(contrast), 0.8)
-            masks.append((lesion, inside))
-        without, with_lesions = denoiser.denoise_slices([plain, marked], stack.spacing)
-        for lesion, inside in masks:
-            kept[lesion].append((with_lesions - without)[inside].mean() / (marked[1] - plain[1])[inside].mean())
-        examples.append((len(masks), {"input": marked[1], "output": with_lesions}))
-    if not kept:
-        raise InputError(f"{path}: has no even soft tissue to insert lesions into")
-    figures = [
-        {
-            "diameter_mm": mm,
-            "contrast_hu": hu,
-            "count": len(shares),
-            "kept": float(np.mean(shares)),
-            "least": float(min(shares)),
-        }
-        for (mm, hu), shares in sorted(kept.items())
-    ]
-    return figures, max(examples, key=lambda example: example[0])[1]
+@dataclass(frozen=True)
+class TissueResult:
+    tissue: str
+    slices: tuple[int, int]  # the first and the last, counted from 1
+    regions: int
+    doses: list[DoseResult]  # from the scan's own downwards
+    example_sites: list[Circle] = field(repr=False)
 
 
-def phantom_tests(denoiser: Denoiser, path: Path) -> tuple[Figures, Example]:
-    """Noise in the uniform part of each slice, and the CT number of each uniform material."""
-    stack, indices = _sampled(path)
-    spacing = float(np.mean(stack.spacing))
-    noise: dict[str, list[np.ndarray]] = defaultdict(list)
-    materials, examples = [], []
-    for index in indices:
-        neighbourhood = stack.neighbourhood(index, stack.read)
-        images = {"input": neighbourhood[1], "output": denoiser.denoise_slices([neighbourhood], stack.spacing)[0]}
-        examples.append(images)
-        smooth, spread = _evenness(images["input"], spacing, 1.5, 4)
-        labels, count = ndimage.label(spread < 30)
-        for inside in (labels == label for label in range(1, count + 1)):
-            if inside.sum() * spacing**2 >= 30:
-                materials.append([*(image[inside].mean() for image in images.values()), inside.sum()])
-        uniform = ndimage.minimum_filter((spread < 30) & (np.abs(smooth) < 200), REGION + 1, mode="constant")
-        for name, image in images.items():
-            noise[name].extend(regions([image], _apart(uniform, REGION)))
-    if not noise["input"]:
-        raise InputError(f"{path}: has no uniform region of {REGION} pixels a side in which to measure noise")
+def scan_tests(process: Process, source: Source, doses: Sequence[float], strength: float = 1.0) -> list[TissueResult]:
+    """`doses` fall from 1. `strength` is that at which `process` runs."""
+    experiments = [Experiment(process, block, strength) for block in choose_blocks(source.stack, len(doses))]
+    results = [experiment.run(doses) for experiment in experiments if experiment.twins]
+    if not results:
+        raise InputError(f"{source.scan.path}: has too little even soft tissue, lung or brain to insert lesions into")
+    return results
 
-    table = np.array(sorted(materials))
-    alike = np.split(table, np.flatnonzero(np.diff(table[:, 0]) > 15) + 1)  # one material, seen in several slices
-    figures: Figures = {"regions": len(noise["input"])}
-    for column, (name, samples) in enumerate(noise.items()):
-        figures[name] = noise_figures(measures.detrended(np.array(samples)), spacing)
-        figures[name]["ct_number_hu"] = [float(np.average(rows[:, column], weights=rows[:, 2])) for rows in alike]
-    return figures, examples[0]
+
+class Experiment:
+    """The same lesions at the same sites of one block, at every dose."""
+
+    def __init__(self, process: Process, block: Block, strength: float) -> None:
+        self.process, self.block, self.strength = process, block, strength
+        self.routine = block.cropped(block.slab)
+        self.stack = holding(block.slab, self.routine)
+        self.size = region_size(pixel_mm(self.stack), SEEN_MM)
+        self.layouts = self._layouts()
+        placed = [each for layout in self.layouts for each in layout]
+        sites = {kind: np.array([n for n, lesion in placed if lesion == kind], int) for kind in LESIONS[block.tissue]}
+        enough = len(block.sites) >= FEWEST_REGIONS and min(map(self._groups, sites.values())) >= FEWEST_GROUPS
+        self.twins = sites if enough else {}  # for each kind, the sites of its lesions
+        self.weights = jackknife(block.groups)
+
+    def run(self, doses: Sequence[float]) -> TissueResult:
+        block = self.block
+        if measures.noise_hu(self._even_regions(self.routine)) < QUIETEST_HU:
+            raise InputError(f"the scan's {block.tissue} holds no noise, so there is no dose to lower")
+        shown = Counter(block.sites[site, 0] for site, _ in self.layouts[0]).most_common(1)[0][0]
+        full_dose: dict[Lesion, np.ndarray] = {}
+        results = [self._at(dose, full_dose, shown) for dose in doses]
+        marks = [
+            Circle(block.sites[site, 1], block.sites[site, 2], (lesion.diameter_mm / 2 + 3) / pixel_mm(self.stack))
+            for site, lesion in self.layouts[0]
+            if block.sites[site, 0] == shown
+        ]
+        return TissueResult(block.tissue, (block.indices[0] + 1, block.indices.stop), len(block.sites), results, marks)
+
+    def _layouts(self) -> list[Layout]:
+        kinds, chosen = LESIONS[self.block.tissue], []
+        for layout in layouts(self.stack, self.block.sites, kinds):
+            chosen.append(layout)
+            if len(chosen) == self.block.passes or sum(map(len, chosen)) >= ENOUGH_LESIONS * len(kinds):
+                break
+        return chosen
+
+    def _groups(self, sites: np.ndarray) -> int:
+        return len(np.unique(self.block.groups[sites]))
+
+    def _regions(self, hu: np.ndarray, sites: Sequence[int] | slice = slice(None)) -> np.ndarray:
+        return cut_out(hu, self.block.sites[sites], self.size)
+
+    def _even_regions(self, hu: np.ndarray) -> np.ndarray:
+        return cut_out(hu, self.block.sites, region_size(pixel_mm(self.stack)))
+
+    def _with_output(self, hu: np.ndarray) -> Pair[np.ndarray]:
+        return Pair(hu, np.array(list(self.process(holding(self.stack, hu)))))
+
+    def _at(self, dose: float, full_dose: dict[Lesion, np.ndarray], shown: int) -> DoseResult:
+        """The first call leaves its input's d' in `full_dose`."""
+        hu = self.routine if dose == 1 else self.block.cropped(DoseSimulator(dose).lowered(self.block.slab))
+        plain = self._with_output(hu)
+        absent, even = plain.map(self._regions), plain.map(self._even_regions)
+        present: dict[Lesion, list[Pair[np.ndarray]]] = {lesion: [] for lesion in self.twins}
+        examples = []
+        for layout in self.layouts:
+            marked = self._with_output(hu + drawn(self.stack, self.block.sites, layout))
+            examples.append(marked.map(lambda volume: volume[shown].copy()))
+            for site, lesion in layout:
+                present[lesion].append(Pair(*(self._regions(volume, [site])[0] for volume in marked)))
+
+        lesions, ratios = [], []
+        for lesion, twins in self.twins.items():
+            regions, groups = Pair(*np.array(present[lesion]).swapaxes(0, 1)), self._groups(twins)
+            d_primes = Pair(*(self._d_prime(lesion, *images) for images in zip(absent, regions, strict=True)))
+            reference = full_dose.setdefault(lesion, d_primes.input)
+            ratios.append(np.array(d_primes) / reference)
+            kept = resampled_mean(self._contrast_kept(lesion, absent, regions), self.weights[:, twins])
+            estimates = [Estimate.of(each, groups) for each in (kept, *d_primes, ratios[-1][1])]
+            lesions.append(LesionResult(lesion, len(twins), estimates[0], Pair(*estimates[1:3]), estimates[3]))
+
+        overall = Pair(*np.prod(ratios, axis=0) ** (1 / len(ratios)))
+        groups = self._groups(np.concatenate(list(self.twins.values())))
+        return DoseResult(
+            dose=dose,
+            noise=even.map(lambda regions: Noise.of(regions, pixel_mm(self.stack))),
+            shift_hu=float(even.output.mean() - even.input.mean()),
+            lesions=lesions,
+            against_full_dose=overall.map(lambda ratio: Estimate.of(ratio, groups)),
+            gain=Estimate.of(overall.output / overall.input, groups),
+            noise_by_strength=self._noise_by_strength(even),
+            example=examples[0],
+        )
+
+    def _d_prime(self, lesion: Lesion, absent: np.ndarray, present: np.ndarray) -> np.ndarray:
+        without, with_lesion = (
+            channel_responses(r, lesion.diameter_mm, pixel_mm(self.stack)) for r in (absent, present)
+        )
+        return d_prime(without, with_lesion, self.twins[lesion], self.weights)
+
+    def _contrast_kept(self, lesion: Lesion, absent: Pair[np.ndarray], present: Pair[np.ndarray]) -> np.ndarray:
+        """For each lesion: the change that it makes to the output within its outline, over that to the input."""
+        radii = measures.distances((self.size,) * 2, (self.size // 2,) * 2, self.stack.spacing)
+        before, after = (
+            (marked - plain[self.twins[lesion]])[:, radii < lesion.diameter_mm / 2].mean(1)
+            for plain, marked in zip(absent, present, strict=True)
+        )
+        return after / before
+
+    def _noise_by_strength(self, regions: Pair[np.ndarray]) -> dict[float, float]:
+        """The output is linear in the strength, so no other strength needs a run of its own."""
+        if not self.strength:
+            return {}
+        change = (regions.output - regions.input) / self.strength
+        return {float(each): measures.noise_hu(regions.input + each * change) for each in STRENGTHS}

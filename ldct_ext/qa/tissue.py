@@ -92,9 +92,9 @@ class Anatomy:
         return mask & (self.area_mm2(self.interior(mask, 8)) > SMALLEST_ORGAN_MM2)
 
 
-def region_size(pixel_mm: float) -> int:
+def region_size(pixel_mm: float, side_mm: float = REGION_MM) -> int:
     """The side of a region in pixels, which is even."""
-    return max(8, 2 * round(REGION_MM / pixel_mm / 2))
+    return max(8, 2 * round(side_mm / pixel_mm / 2))
 
 
 def fitting(sites: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """CT slices as pictures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain, repeat
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -16,6 +17,20 @@ def difference_limit(removed_hu: float) -> int:
 
 def windowed(hu: np.ndarray, window: tuple[float, float] = SOFT_TISSUE) -> Image.Image:
     return Image.fromarray(np.interp(hu, window, (0, 255)).round().astype(np.uint8))
+
+
+def ringed(
+    picture: Image.Image, rings: Iterable[tuple[float, float, float]], labels: Iterable[str] = ()
+) -> Image.Image:
+    """A copy at twice the size, so that thin rings can be drawn. Each is a row, a column and a radius."""
+    result = picture.convert("RGB").resize((2 * picture.width, 2 * picture.height), Image.Resampling.BICUBIC)
+    draw, colour, line = ImageDraw.Draw(result), "#ffd25e", max(1, result.width // 400)
+    for (row, column, radius), label in zip(rings, chain(labels, repeat("")), strict=False):
+        x, y = 2 * column + 1, 2 * row + 1
+        draw.circle((x, y), 2 * radius, outline=colour, width=line)
+        above, size = (x, y - 2 * radius - line), result.width / 17
+        draw.text(above, label, colour, anchor="md", font_size=size, stroke_width=2 * line, stroke_fill="black")
+    return result
 
 
 def side_by_side(slices: Mapping[str, np.ndarray], window: tuple[float, float] = SOFT_TISSUE) -> Image.Image:

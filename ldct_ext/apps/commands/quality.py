@@ -24,6 +24,10 @@ def qa(**options: Any) -> None:
     print(qa(**options))
 
 
+def shares(text: str) -> list[float]:
+    return [float(share) for share in text.split(",")]
+
+
 def register(commands: Any) -> None:
     add = command(commands, demo, "denoise a phantom and save a before-and-after picture")
     add("picture", nargs="?", type=Path, default=Path("ldct-demo.png"))
@@ -40,7 +44,8 @@ def register(commands: Any) -> None:
     add = command(commands, qa, "test what a bundle does to CT numbers, noise, resolution and lesions")
     add("target", metavar="OUTPUT", type=Path, help="the folder for qa.html and qa.json")
     add("--scan", type=Path, help="a patient scan, to insert lesions into")
+    add("--doses", type=shares, metavar="D,D,...", help="shares of that scan's dose to simulate, such as 1,0.5,0.25")
     add("--phantom", type=Path, help="a scan of a water or QA phantom")
-    add("--slices", type=int, default=48, metavar="N", help="simulated slices for each test (default: 48)")
+    add("--slices", type=int, metavar="N", help="of the simulated phantom (default: 48, or 16 beside your scans)")
     add("--overwrite", action="store_true", help="replace an earlier report")
     add_model_options(add)

@@ -1,0 +1,1 @@
+"""Each part of the report of `ldct qa`, in words, tables and pictures."""
