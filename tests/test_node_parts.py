@@ -125,7 +125,7 @@ def test_every_lossless_syntax_arrives_as_sent_and_gives_the_same_pixels(spool, 
     [
         ([uid.JPEG2000, uid.JPEGLSNearLossless, uid.ImplicitVRLittleEndian], uid.ImplicitVRLittleEndian),
         ([uid.JPEGLSLossless, uid.ExplicitVRLittleEndian], uid.JPEGLSLossless),
-        ([uid.MPEG2MPML, uid.JPEG2000], uid.JPEG2000),
+        ([uid.MPEG2MPML, uid.JPEGExtended12Bit, uid.JPEG2000], uid.JPEG2000),
         ([uid.HTJ2KLossless], uid.HTJ2KLossless),
     ],
 )

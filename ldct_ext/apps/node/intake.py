@@ -22,10 +22,11 @@ LAST_CHOICES = {*LOSSY_METHODS, uid.HTJ2K, uid.ExplicitVRBigEndian}
 
 @cache
 def decodable_syntaxes() -> list[uid.UID]:
+    """Not JPEG Extended: in CT it has 12 bits, which no decoder of ours reads, and a refused sender can decompress."""
     syntaxes = []
     for syntax in uid.AllTransferSyntaxes:
         with suppress(NotImplementedError):
-            if get_decoder(syntax).is_available:
+            if get_decoder(syntax).is_available and syntax != uid.JPEGExtended12Bit:
                 syntaxes.append(syntax)
     return syntaxes
 

@@ -1,7 +1,9 @@
 """The running node: it receives, denoises and forwards at once, until a signal stops it."""
 
+import ctypes
 import logging
 import os
+import platform
 import signal
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +21,7 @@ from ldct_ext.apps.node.spool import Spool
 from ldct_ext.bundle import load_denoiser
 
 log = logging.getLogger(__name__)
+M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def run_node(
@@ -29,6 +32,7 @@ def run_node(
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
+    _share_one_heap()
     denoiser = load_denoiser(**model)
     os.umask(0o077)
     _log_only_our_own_lines()
@@ -50,6 +54,12 @@ def run_node(
             receiver.close()
         forwarding.result()
     log.info("stopped")
+
+
+def _share_one_heap() -> None:
+    """glibc gives new threads heaps of their own, and each keeps its peak: 140 MB more over the first ten series."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
 
 
 def _log_only_our_own_lines() -> None:
