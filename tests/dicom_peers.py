@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import socket
@@ -19,6 +20,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 LOOPBACK = "127.0.0.1"
 DEADLINE_SECONDS = 240
+# Below the range that the system hands out, so that nothing else takes a port before its server does.
+PORTS = iter(random.SystemRandom().sample(range(20_000, 30_000), 1000))
 
 
 def program(name):
@@ -29,9 +32,7 @@ def program(name):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        return probe.getsockname()[1]
+    return next(port for port in PORTS if not is_listening(port))
 
 
 def wait_for(condition):

@@ -28,13 +28,13 @@ def run_node(
     folder: Path, listening: Listening, archive: Archive, settle: float, max_spool_bytes: float, **model: Any
 ) -> None:
     """Takes over the process: its signals, umask, warnings and logging."""
+    os.umask(0o077)
     spool = Spool(folder, max_spool_bytes)
     stop = Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     _share_one_heap()
     denoiser = load_denoiser(**model)
-    os.umask(0o077)
     _log_only_our_own_lines()
 
     receiver = Receiver(listening, spool)
