@@ -109,7 +109,7 @@ def test_four_senders_at_once_each_with_a_part_of_every_series(orthanc, tmp_path
 
 
 def test_nothing_is_lost_to_kills_or_to_a_stopped_archive(tmp_path):
-    count, spool, port = 60, tmp_path / "spool", free_port()
+    count, spool, port = 150, tmp_path / "spool", free_port()
     source = ct_series(tmp_path / "scan", count, slices=[np.roll(noisy(size=128), n) for n in range(count)])
     files = sorted(source.iterdir())
 
