@@ -69,7 +69,9 @@ def test_a_series_that_orthanc_routes_comes_back_as_a_second_series_and_goes_no_
     orthanc.call("modalities/ldct", ["LDCT", LOOPBACK, served.port], "PUT")
     whole_study = [orthanc.find("Study", study)[0]["ID"]]
     orthanc.call("modalities/ldct/store", whole_study)
-    served.wait_for_log(rf"series \S+: 5 slices, .*denoised in [\d.]+ s, sent to PACS@{LOOPBACK}:{orthanc.port}")
+    line = rf"5 slices, noise (\S+) -> (\S+) HU, denoised in \S+ s, sent to PACS@{LOOPBACK}:{orthanc.port}"
+    ((before, after),) = served.wait_for_log(line)
+    assert float(after) < float(before)
     assert_same_images(orthanc.denoised_images(study), source, strength=STRENGTH)
 
     orthanc.call("modalities/ldct/store", whole_study)  # the source again, and our own output with it

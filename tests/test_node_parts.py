@@ -87,7 +87,7 @@ def received(spool):
     return list(spool.root.glob("incoming/*/source/*"))
 
 
-def test_every_lossless_syntax_arrives_as_sent_and_gives_the_same_pixels(spool, port, make_batch, tmp_path):
+def test_every_lossless_syntax_arrives_as_sent_and_gives_the_same_image(spool, port, make_batch, tmp_path):
     plain = save(ct_image(noisy()), tmp_path / "plain.dcm")
     ldct_ext.denoise(plain, tmp_path / "expected")
     converters = {
@@ -118,6 +118,7 @@ def test_every_lossless_syntax_arrives_as_sent_and_gives_the_same_pixels(spool, 
         assert [pydicom.dcmread(path).file_meta.TransferSyntaxUID for path in received(spool)] == [syntax]
         denoise_all(spool, make_batch)
         assert np.array_equal(hu_in(spool.unsent()[-1]), hu_in(tmp_path / "expected")), syntax.name
+    assert len({image.SOPInstanceUID for image in images_in(spool.outgoing)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,9 @@ def test_no_path_holds_a_senders_text_and_colliding_uids_replace_nothing(spool, 
     assert all(re.fullmatch(rf"{series}-[0-9a-f]{{8}}/source/[0-9a-f]{{32}}\.dcm", name) for name in names)
 
 
-@pytest.mark.parametrize(("tags", "status"), [({"SeriesInstanceUID": None}, 0xA900), ({"Rows": None}, 0xC000)])
+@pytest.mark.parametrize(
+    ("tags", "status"), [({"SeriesInstanceUID": None}, 0xA900), ({"NumberOfFrames": 30_000, "Rows": 1}, 0xC000)]
+)
 def test_an_image_that_is_no_ct_image_gets_an_error_status(spool, port, tags, status):
     assert store(port, ct_image(noisy(), **tags)) == status
     assert not received(spool)
@@ -291,11 +294,23 @@ def test_a_failed_series_is_kept_with_its_reason_and_can_be_moved_back(spool, po
     assert len(spool.unsent()) == 1 and len(list(failed.glob("source/*"))) == 4 and str(failed) in caplog.text
 
     named, reason = (failed / "report.txt").read_text().split(": ", 1)
-    assert "cut short" in reason
+    assert "pixel data" in reason
     (failed / named).unlink()
     failed.rename(spool.incoming / failed.name)
     denoise_all(spool, make_batch)
     assert [len(images_in(folder)) for folder in spool.unsent()] == [3, 3]
+
+
+def test_an_unforeseen_error_is_quoted_in_the_spool_but_not_in_the_log(spool, port, make_batch, tmp_path, caplog):
+    def failing(source, target):
+        batch = make_batch(source, target)
+        batch.process = lambda stack: float("Phantom^Made")
+        return batch
+
+    storescu(port, ct_series(tmp_path / "scan"))
+    denoise_all(spool, failing)
+    assert "Phantom^Made" in next(spool.failed.glob("*/report.txt")).read_text()
+    assert "failed with ValueError" in caplog.text and "Phantom" not in caplog.text
 
 
 def test_a_series_that_keeps_killing_the_node_is_set_aside(spool, port, make_batch, tmp_path):

@@ -6,7 +6,7 @@ from dicom_peers import LOOPBACK, certificate, free_port, scripted_archive, stor
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
-from samples import ct_series, hu_in, images_in
+from samples import ct_series, hu_in, images_in, nifti
 
 from ldct_ext.apps.node.archive import Archive, SendError
 from ldct_ext.apps.node.peers import Address, Caller, Certificates, allowed_callers
@@ -15,6 +15,22 @@ from ldct_ext.errors import InputError
 
 def send(folder, port, tls=None):
     Archive(Address("PACS", LOOPBACK, port), "LDCT", tls).send(sorted(folder.iterdir()))
+
+
+def test_denoise_sends_its_results_and_a_rerun_sends_what_an_absent_archive_missed(ldct, tmp_path):
+    port = free_port()
+    command = ("denoise", ct_series(tmp_path / "scan"), tmp_path / "out", "--send-to", f"PACS@{LOOPBACK}:{port}")
+    assert "written, but not sent" in ldct(*command, fails=True)
+    with storescp(tmp_path / "archive", port):
+        output = ldct(*command)
+    assert "Already done" in output and f"1 series sent to PACS@{LOOPBACK}:{port}" in output
+    assert np.array_equal(hu_in(tmp_path / "archive"), hu_in(tmp_path / "out"))
+
+
+def test_a_volume_is_written_but_cannot_be_sent(ldct, tmp_path):
+    source, target = nifti(tmp_path / "scan.nii"), tmp_path / "out.nii"
+    error = ldct("denoise", source, target, "--send-to", f"PACS@{LOOPBACK}:{free_port()}", fails=True)
+    assert "only DICOM can be sent" in error and target.exists()
 
 
 @pytest.mark.parametrize(

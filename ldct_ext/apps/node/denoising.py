@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable
@@ -68,7 +69,8 @@ class Denoising:
             return
         reasons = [one_line(failure).replace(f"{series.folder}/", "") for failure in summary.failures]
         if kept := self.spool.finish(series, "\n".join(reasons), failed=True):
-            log.error("series %s: failed, and is kept in %s: %s", series.folder.name, kept, reasons[0])
+            reason = re.sub(r"(failed with \w+):.*", r"\1", reasons[0])  # an unforeseen error may quote a header
+            log.error("series %s: failed, and is kept in %s: %s", series.folder.name, kept, reason)
 
     def _attempt(self, series: Incoming) -> Summary:
         """A mark stays behind if the process dies, so that one series cannot keep the node crashing."""
@@ -87,8 +89,8 @@ class Denoising:
             return Summary(failures=[str(error)])
         except OSError:
             raise
-        except Exception as error:  # its message may quote a header
-            return Summary(failures=[f"failed with {type(error).__name__}"])
+        except Exception as error:
+            return Summary(failures=[f"failed with {type(error).__name__}: {error}"])
         finally:
             attempts.unlink(missing_ok=True)
 
@@ -98,6 +100,6 @@ class Denoising:
 
 
 def _describe(summary: Summary) -> str:
-    parts = [f"{sum(sum(written.stacks) for written in summary.written)} slices"]
+    parts = [str(written).removeprefix(f"Wrote {written.path}: ") for written in summary.written]
     parts += [f"skipped: {reason}" for reason in sorted(set(summary.skipped.values()))]
     return ", ".join(parts)

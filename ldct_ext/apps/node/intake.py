@@ -1,6 +1,7 @@
 """What the node takes: which classes and transfer syntaxes, and which images go into the spool."""
 
 import hashlib
+import math
 import zlib
 from contextlib import suppress
 from functools import cache
@@ -12,7 +13,9 @@ from pynetdicom import ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, bu
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
+from ldct_ext.scans.dicom import tags
 from ldct_ext.scans.dicom.derived import LOSSY_METHODS
+from ldct_ext.scans.dicom.discovery import IDENTITY
 from ldct_ext.scans.dicom.screening import CT_CLASSES, reason_to_skip
 
 # Other storage classes are taken and dropped, because many senders give up a whole study at its first refusal.
@@ -46,7 +49,7 @@ def supported_contexts(proposals: list[PresentationContext]) -> list[Presentatio
 
 
 def inflates_past(deflated: bytes, limit: float) -> bool:
-    """Find it out without holding the result, as pydicom would."""
+    """Without holding the result, or writing it to disk."""
     inflater, size, step = zlib.decompressobj(-zlib.MAX_WBITS), 0, 1 << 14
     for start in range(0, len(deflated), step):
         size += len(inflater.decompress(deflated[start : start + step]))
@@ -56,15 +59,14 @@ def inflates_past(deflated: bytes, limit: float) -> bool:
 
 
 def reason_to_drop(header: Dataset, path: Path) -> str | None:
-    if str(header.get("DerivationDescription", "")).startswith("ldct denoise"):
+    if tags.text(header, "DerivationDescription").startswith("ldct denoise"):
         return "already the result of ldct denoise"
     return reason_to_skip(header, path)
 
 
 def series_name(header: Dataset) -> str:
-    """The second part keeps apart patients whose UIDs collide, as they do after careless anonymisation."""
-    owner = _digest(header, "SeriesInstanceUID", "StudyInstanceUID", "PatientID", "PatientName")
-    return f"{_digest(header, 'SeriesInstanceUID')[:12]}-{owner[:8]}"
+    """The second part keeps apart series whose UIDs collide, as they do after careless anonymisation."""
+    return f"{_digest(header, 'SeriesInstanceUID')[:12]}-{_digest(header, *IDENTITY)[:8]}"
 
 
 def image_name(header: Dataset) -> str:
@@ -74,8 +76,9 @@ def image_name(header: Dataset) -> str:
 
 def pixel_bytes(header: Dataset) -> int:
     """Uncompressed, as the result will be."""
-    return header.Rows * header.Columns * int(header.get("NumberOfFrames") or 1) * header.BitsAllocated // 8
+    factors = (tags.number(header, keyword) for keyword in ("Rows", "Columns", "NumberOfFrames", "BitsAllocated"))
+    return math.prod(max(int(factor), 1) for factor in factors) // 8
 
 
 def _digest(header: Dataset, *keywords: str) -> str:
-    return hashlib.sha256("\\".join(str(header.get(keyword, "")) for keyword in keywords).encode()).hexdigest()
+    return hashlib.sha256("\\".join(tags.text(header, keyword) for keyword in keywords).encode()).hexdigest()

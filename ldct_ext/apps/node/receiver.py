@@ -116,7 +116,7 @@ class _Call:
         except Exception as error:  # a damaged header can fail anywhere in the parser, whose message may quote it
             if isinstance(error, OSError) and error.strerror:
                 return self._refuse(OUT_OF_RESOURCES, error.strerror)
-            return self._refuse(CANNOT_UNDERSTAND, f"its header is damaged ({type(error).__name__})")
+            return self._refuse(CANNOT_UNDERSTAND, f"its header cannot be used ({type(error).__name__})")
 
     def _store_ct(self, event: evt.Event) -> int | Dataset:
         limit, deflated = self.settings.max_object_bytes, event.context.transfer_syntax.is_deflated
