@@ -107,7 +107,7 @@ def test_every_lossless_syntax_arrives_as_sent_and_gives_the_same_image(spool, p
             assert not run(program(converter[0]), converter[1], plain, path).returncode
         else:
             image = pydicom.dcmread(plain)
-            image.compress(syntax)
+            image.compress(syntax, generate_instance_uid=False)
             image.save_as(path)
         profile = tmp_path / "storescu.cfg"
         profile.write_text(
