@@ -82,6 +82,17 @@ def test_the_lesions_suit_the_scan(scene, tissues):
     assert [each.tissue for each in study(iter, scene(), [1], noise=6)[0]] == tissues
 
 
+def test_anatomy_in_the_regions_does_not_make_a_noisier_scan_match():
+    rows, columns = np.indices(abdomen().shape)
+    fine_anatomy = 25 * np.sin(rows) * np.sin(columns) * (rows > 50)
+    (tissue,), advice, *_ = study(iter, abdomen() + fine_anatomy, (1, 0.6), noise=4)
+    assert tissue.doses[1].noise.output.hu < 1.1 * tissue.doses[0].noise.input.hu and advice.noise_matches_at == 1
+
+
+def test_one_slice_is_enough():
+    assert study(iter, abdomen(), count=1)[3] == ["Noise removed"]
+
+
 def test_a_long_scan_is_tested_where_its_tissue_is_and_costs_no_more():
     hu = np.broadcast_to(discs((0, 0, 100, -100)), (2000, 160, 160)).astype(np.float32)
     hu[1500:1600] = with_noise(abdomen(), 15, 100)

@@ -28,10 +28,16 @@ def advise(tissues: list[TissueResult], strength: float) -> Advice:
         return min((results[0].dose for results in takewhile(matches, by_dose[1:])), default=1.0)
 
     return Advice(
-        noise_matches_at=lowest(lambda results: results[0].noise.output.hu <= NOISE_MATCHES_WITHIN * full_hu),
+        noise_matches_at=lowest(lambda results: _as_quiet(results[0], full_hu)),
         detectability_matches_at=lowest(lambda results: all(map(detectable, results))),
         strengths={results[0].dose: _strength(results, full_hu, strength) for results in by_dose if strength},
     )
+
+
+def _as_quiet(result: DoseResult, full_hu: float) -> bool:
+    """The allowance is for noise, not for the regions' anatomy. The rise of the variance tells the two apart."""
+    noise_variance = (result.noise.input.hu**2 - full_hu**2) / (1 / result.dose - 1)
+    return result.noise.output.hu**2 <= full_hu**2 + (NOISE_MATCHES_WITHIN**2 - 1) * noise_variance
 
 
 def noise_limited(result: DoseResult) -> float:

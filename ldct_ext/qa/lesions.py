@@ -67,7 +67,7 @@ Layout = list[tuple[int, Lesion]]  # each with the index of its site
 
 def depths_mm(stack: Stack) -> np.ndarray:
     """Each slice's place along the patient, with slices that do not touch set far apart."""
-    return np.cumsum([0, *np.where(stack.joined, np.diff(stack.positions), UNRELATED_MM)])
+    return np.cumsum([0.0, *np.where(stack.joined, np.diff(stack.positions), UNRELATED_MM)])
 
 
 def thickness_mm(stack: Stack) -> float:

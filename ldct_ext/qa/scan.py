@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from ldct_ext.qa.lesions import LESIONS, SEEN_MM, Layout, Lesion, drawn, layouts
 from ldct_ext.qa.measures import Noise, Pair
 from ldct_ext.qa.observer import Estimate, channel_responses, d_prime, jackknife, resampled_mean
 from ldct_ext.qa.source import Source, holding, pixel_mm
-from ldct_ext.qa.tissue import cut_out, region_size
+from ldct_ext.qa.tissue import Anatomy, cut_out, fitting, flattest_sites, region_size
 from ldct_ext.scans.stack import Process
 
 ENOUGH_LESIONS, FEWEST_REGIONS, FEWEST_GROUPS = 80, 30, 5
+SMALL_REGION_MM, FLATTEST_REGIONS = 10.0, 40
 QUIETEST_HU = 0.5
 STRENGTHS = np.arange(21) / 20
 
@@ -49,7 +51,6 @@ class DoseResult:
 class TissueResult:
     tissue: str
     slices: tuple[int, int]  # the first and the last, counted from 1
-    regions: int
     doses: list[DoseResult]  # from the scan's own downwards
     example_sites: list[Circle] = field(repr=False)
 
@@ -90,7 +91,7 @@ class Experiment:
             for site, lesion in self.layouts[0]
             if block.sites[site, 0] == shown
         ]
-        return TissueResult(block.tissue, (block.indices[0] + 1, block.indices.stop), len(block.sites), results, marks)
+        return TissueResult(block.tissue, (block.indices[0] + 1, block.indices.stop), results, marks)
 
     def _layouts(self) -> list[Layout]:
         kinds, chosen = LESIONS[self.block.tissue], []
@@ -106,8 +107,19 @@ class Experiment:
     def _regions(self, hu: np.ndarray, sites: Sequence[int] | slice = slice(None)) -> np.ndarray:
         return cut_out(hu, self.block.sites[sites], self.size)
 
+    @cached_property
+    def noise_places(self) -> tuple[np.ndarray, int]:
+        """The sites and size of regions for noise. Vessels swamp it in the lung, so they lie in the tissue beside."""
+        if self.block.tissue != "lung":
+            return self.block.sites, region_size(pixel_mm(self.stack))
+        indices = np.unique(self.block.sites[:, 0])
+        anatomies = {index: Anatomy.of(self.routine[index], pixel_mm(self.stack), blur_mm=1.5) for index in indices}
+        size = region_size(pixel_mm(self.stack), SMALL_REGION_MM)
+        sites = fitting(flattest_sites(anatomies, SMALL_REGION_MM), self.stack.shape, size)[:FLATTEST_REGIONS]
+        return (sites if len(sites) else self.block.sites), size
+
     def _even_regions(self, hu: np.ndarray) -> np.ndarray:
-        return cut_out(hu, self.block.sites, region_size(pixel_mm(self.stack)))
+        return cut_out(hu, *self.noise_places)
 
     def _with_output(self, hu: np.ndarray) -> Pair[np.ndarray]:
         return Pair(hu, np.array(list(self.process(holding(self.stack, hu)))))
@@ -140,7 +152,7 @@ class Experiment:
         return DoseResult(
             dose=dose,
             noise=even.map(lambda regions: Noise.of(regions, pixel_mm(self.stack))),
-            shift_hu=float(even.output.mean() - even.input.mean()),
+            shift_hu=float(absent.output.mean() - absent.input.mean()),
             lesions=lesions,
             against_full_dose=overall.map(lambda ratio: Estimate.of(ratio, groups)),
             gain=Estimate.of(overall.output / overall.input, groups),

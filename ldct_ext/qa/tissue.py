@@ -1,6 +1,6 @@
 """Find the tissues of a slice, and the even places in them where noise and lesions can be measured."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -100,6 +100,16 @@ def region_size(pixel_mm: float, side_mm: float = REGION_MM) -> int:
 def fitting(sites: np.ndarray, shape: tuple[int, ...], size: int) -> np.ndarray:
     """The sites whose regions lie wholly in a slice. The last two columns are the row and the column."""
     return sites[((sites[:, -2:] >= size // 2) & (sites[:, -2:] <= np.array(shape[-2:]) - size // 2)).all(1)]
+
+
+def flattest_sites(anatomies: Mapping[int, Anatomy], side_mm: float) -> np.ndarray:
+    """(slice, row, column) in fat or soft tissue, the flattest first."""
+    found = []
+    for index, anatomy in anatomies.items():
+        variation = np.where(anatomy.between(-150, 250), anatomy.variation(side_mm), np.inf)
+        flattest = np.isfinite(variation) & (variation == ndimage.minimum_filter(variation, anatomy.cells(side_mm)))
+        found += [(variation[*cell], index, *(cell * anatomy.stride)) for cell in np.argwhere(flattest)]
+    return np.array([site for _, *site in sorted(found)], dtype=int).reshape(-1, 3)
 
 
 def cut_out(hu: np.ndarray, sites: Iterable[np.ndarray], size: int) -> np.ndarray:

@@ -58,8 +58,8 @@ def _on_doses(tissues: list[TissueResult], advice: Advice) -> list[str]:
     noise, full_noise = (at(dose)[tissues[0].tissue].noise for dose in (noise_dose, 1))
     measured = " and ".join(f"{each.against_full_dose.output:.0%} in {name}" for name, each in at(lesion_dose).items())
     comparison = (
-        f"These differ: at {_dose(quiet)} the denoised scan looks as quiet as a full-dose one, but faint lesions are "
-        "harder to find in it."
+        f"These differ: at {_dose(quiet)} the denoised scan looks as quiet as a full-dose one, but faint lesions can "
+        "be harder to find in it."
         if quiet < detectable
         else "Noise and detectability are different measures, and one does not vouch for the other."
     )
@@ -89,7 +89,6 @@ def _on_strength(advice: Advice) -> str:
 
 def _checks(tissues: list[TissueResult]) -> list[Check]:
     cases = {f"{tissue.tissue} at {_dose(result.dose)}": result for tissue in tissues for result in tissue.doses}
-    # Vessels swell the lung's standard deviation, so noise is judged there only if there is no other tissue.
     noise = {f"{tissues[0].tissue} at {_dose(result.dose)}": result.noise for result in tissues[0].doses}
     kept = {
         f"{each.lesion} in {case}": each.contrast_kept.value
@@ -109,11 +108,11 @@ def _checks(tissues: list[TissueResult]) -> list[Check]:
 def _parts(tissue: TissueResult) -> Iterator[Table | Pictures | Chart]:
     name, doses, full = tissue.tissue.capitalize(), tissue.doses, tissue.doses[0]
     yield Table(
-        f"{name}: noise and texture" + (" (small vessels count as noise)" if tissue.tissue == "lung" else ""),
+        f"{name}: noise and texture" + (", in the flattest tissue beside it" if tissue.tissue == "lung" else ""),
         [{"Dose": _label(r.dose), **noise_cells(r.noise), "Shift (HU)": f"{r.shift_hu:+z.1f}"} for r in doses],
-        f"{PAIRS_NOTE} From {tissue.regions} overlapping regions of even tissue, whose fine anatomy counts as noise. "
-        f"Noise matches full dose when it is at most {NOISE_MATCHES_WITHIN:g} times that of the scan as it is. A lower "
-        "mean frequency is a coarser grain.",
+        f"{PAIRS_NOTE} Fine anatomy in the even regions counts as noise, so a quiet scan's share removed reads low. "
+        f"Noise matches full dose when, anatomy apart, it is at most {NOISE_MATCHES_WITHIN:g} times that of the scan "
+        "as it is. A lower mean frequency is a coarser grain.",
     )
     yield Table(
         f"{name}: per-slice detectability of all the lesions, with 95% intervals",
