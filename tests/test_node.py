@@ -25,7 +25,7 @@ from samples import ct_series, images_in, noisy
 
 import ldct_ext
 
-SETTLE = 1
+SETTLE = 2
 STRENGTH = 0.8
 
 

@@ -1,11 +1,14 @@
 """Sending to an archive, and the options that name peers."""
 
+import time
+
 import numpy as np
 import pytest
 from dicom_peers import LOOPBACK, certificate, free_port, scripted_archive, storescp
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
+from pynetdicom.dimse import DIMSEServiceProvider
 from samples import ct_series, hu_in, images_in, nifti
 
 from ldct_ext.apps.node.archive import Archive, SendError
@@ -54,6 +57,21 @@ def test_a_file_is_converted_only_for_an_archive_that_needs_it(tmp_path, option,
 def test_an_archive_that_breaks_off_is_a_failure(tmp_path, option, cause):
     with storescp(tmp_path / "archive", options=[option]) as port, pytest.raises(SendError, match=cause):
         send(ct_series(tmp_path / "scan"), port)
+
+
+def test_no_response_is_lost_when_pynetdicoms_own_thread_fails_to_pause(tmp_path, monkeypatch):
+    send_message = DIMSEServiceProvider.send_msg
+
+    def send_and_lose_the_race(self, *arguments):
+        send_message(self, *arguments)
+        self.assoc._reactor_checkpoint.set()
+        self.assoc.dimse_timeout = 10
+        time.sleep(0.3)
+
+    monkeypatch.setattr(DIMSEServiceProvider, "send_msg", send_and_lose_the_race)
+    with storescp(tmp_path / "archive") as port:
+        send(ct_series(tmp_path / "scan", 2), port)
+    assert len(images_in(tmp_path / "archive")) == 2
 
 
 def test_a_class_that_the_archive_does_not_take_is_named(tmp_path):

@@ -113,6 +113,7 @@ class Archive:
 
     def _opened(self, event: evt.Event) -> None:
         self.connection = Connection(event.assoc)
+        _keep_responses_for_sender(event.assoc)
         if self.closed:
             self.connection.cut()
 
@@ -134,3 +135,9 @@ class Archive:
     def _broken(self) -> SendError:
         cause = self.connection and self.connection.error
         return SendError(f"the connection broke: {one_line(cause)}" if cause else "it hung up, or did not answer")
+
+
+def _keep_responses_for_sender(association: Association) -> None:
+    """pynetdicom's own thread polls the queue of responses too, and under load it discards about one in 2,000."""
+    get_message = association.dimse.get_msg
+    association.dimse.get_msg = lambda block=False: get_message(block) if block else (None, None)  # type: ignore[method-assign]
