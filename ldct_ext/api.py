@@ -1,11 +1,7 @@
 """The Python calls."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from ldct_ext import __version__
 from ldct_ext.bundle import NAMES, load_denoiser
@@ -13,8 +9,6 @@ from ldct_ext.errors import InputError
 from ldct_ext.jobs.runner import Batch
 from ldct_ext.jobs.summary import Summary
 from ldct_ext.scans.provenance import Derivation
-from ldct_ext.scans.stack import array_stack, check_matrix
-from ldct_ext.scans.values import check_hounsfield, extremes
 
 if TYPE_CHECKING:
     from ldct_ext.denoiser.module import Denoiser
@@ -60,26 +54,6 @@ def denoise(
         settings: strength, raw, device, batch_size, and the sampler's: sampler, start, steps, invert.
     """
     return checked(denoising_batch(source, target, load_denoiser(bundle, **settings), overwrite, shared).run(progress))
-
-
-def denoise_array(
-    hu: ArrayLike, spacing: float | Sequence[float], bundle: str | Path = NAMES[0], **settings: Any
-) -> np.ndarray:
-    """Denoise a slice (rows, columns) or axial slices (slices, rows, columns) in HU, and return float32.
-
-    Args:
-        spacing: millimetres along each axis. Without a slice spacing, the slices are taken to be unrelated.
-    """
-    hu, millimetres = np.asarray(hu), np.atleast_1d(spacing).astype(float)
-    if hu.ndim not in (2, 3) or not hu.size:
-        raise InputError(f"the array must be (rows, columns) or (slices, rows, columns), not {hu.shape}")
-    if len(millimetres) > hu.ndim or not len(millimetres) or not np.all((millimetres > 0) & np.isfinite(millimetres)):
-        raise InputError(f"spacing must be positive millimetres, one for each axis of the array, not {spacing}")
-    check_matrix(hu.shape[-2:], "the array")
-    check_hounsfield(np.array([extremes(image.astype(float)) for image in hu.reshape(-1, *hu.shape[-2:])]), "the array")
-    stack = array_stack(hu.reshape(-1, *hu.shape[-2:]), np.resize(millimetres, max(2, len(millimetres))).tolist())
-    slices = load_denoiser(bundle, **settings)(stack)
-    return np.fromiter(slices, np.dtype((np.float32, stack.shape)), len(stack)).reshape(hu.shape)
 
 
 def simulate(

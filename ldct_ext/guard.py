@@ -12,9 +12,10 @@ from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldct_ext.diffusion.models import detail
+from ldct_ext.diffusion.windows import detail
 from ldct_ext.errors import InputError
 from ldct_ext.networks import UNet
+from ldct_ext.networks.unet import pad_to_multiple
 
 Pair = tuple[float, float]
 Curve = tuple[tuple[float, ...], tuple[float, ...]]  # cycles a millimetre, and the value at each
@@ -25,6 +26,26 @@ CELL_MM = 1.5  # of the grid that a learnt guard works on, whatever the scan's p
 BAND_KNOTS = (0.06, 0.1, 0.16, 0.3)  # the peaks of its bands, then where the last one ends
 BANDS: list[Curve] = [(BAND_KNOTS, tuple(row)) for row in np.eye(len(BAND_KNOTS))[:-1].tolist()]
 TAPER: Curve = ((0.1, BAND_KNOTS[-1]), (1, 0))
+
+
+class MeanGuard(nn.Module):
+    """Gives back the local mean of what was removed, so that no tissue's CT number can shift.
+
+    Args:
+        block: the side, in pixels, of the regions whose mean is held.
+    """
+
+    def __init__(self, block: int = 16) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, low: Tensor, denoised: Tensor, spacing: Pair | Tensor) -> Tensor:
+        means = F.avg_pool2d(pad_to_multiple(low - denoised, self.block), self.block)
+        smooth = F.interpolate(means, scale_factor=float(self.block), mode="bilinear")
+        return denoised + smooth[:, :, : low.shape[-2], : low.shape[-1]]
+
+    def __str__(self) -> str:
+        return f"guard=mean:{self.block}"
 
 
 class ContrastGuard(nn.Module):
@@ -50,23 +71,24 @@ class ContrastGuard(nn.Module):
         self.curve: Curve = tuple(frequencies), tuple(shares)
         self.quiet_hu, self.specks = quiet_hu, specks
 
-    def forward(self, low: Tensor, denoised: Tensor, spacing: Pair) -> Tensor:
+    def forward(self, low: Tensor, denoised: Tensor, spacing: Pair | Tensor) -> Tensor:
+        spacing = float(spacing[0]), float(spacing[1])
         if self.specks is not None:  # first, so that the curve then holds the mean
             noise = _power(low - denoised).sqrt().clamp(min=1e-3)
             denoised = denoised.lerp(low, (_prominence(denoised, spacing) / noise - self.specks).clamp(0, 1))
         rows, columns = low.shape[-2:]
         margin = min(MARGIN, rows - 1, columns - 1)
-        removed, kept = (F.pad(image, [margin] * 4, mode="reflect") for image in (low - denoised, denoised))
+        removed, padded = (F.pad(image, [margin] * 4, mode="reflect") for image in (low - denoised, denoised))
         size = tuple(next_fast_len(length, real=True) for length in removed.shape[-2:])
-        given_back = _image(self.give_back(_spectrum(removed, size), kept, size, spacing), size)
+        given_back = _image(self.give_back(_spectrum(removed, size), padded, size, spacing), size)
         guarded = denoised + given_back[..., margin : margin + rows, margin : margin + columns]
         if not self.quiet_hu:
             return guarded
         power = _power(low - guarded)
         return low.lerp(guarded, power / (power + self.quiet_hu**2))
 
-    def give_back(self, removed: Tensor, kept: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
-        """The spectrum to give back, from that of what was removed and the image that was kept."""
+    def give_back(self, removed: Tensor, denoised: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
+        """The spectrum to give back, from that of what was removed and the denoised image."""
         return removed * _response(self.curve, size, spacing, removed.device)
 
     def __str__(self) -> str:
@@ -87,7 +109,7 @@ class LearntGuard(ContrastGuard):
         super().__init__(frequencies, shares, **settings)
         self.gates = UNet(len(BANDS) + 2, widths, out_channels=len(BANDS))
 
-    def give_back(self, removed: Tensor, kept: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
+    def give_back(self, removed: Tensor, denoised: Tensor, size: tuple[int, ...], spacing: Pair) -> Tensor:
         # Rounded first, so that a spacing stored in float32 gives the same grid.
         wanted = (ceil(round(n * mm / CELL_MM, 3)) or 1 for n, mm in zip(size, spacing, strict=True))
         cells = tuple(min(n, next_fast_len(count, real=True)) for n, count in zip(size, wanted, strict=True))
@@ -98,8 +120,8 @@ class LearntGuard(ContrastGuard):
 
         coarse = _regridded(removed, cells) * torch.stack([response(band) for band in BANDS])
         bands = _image(coarse, cells)
-        kept = F.pad(kept, [0, size[1] - kept.shape[-1], 0, size[0] - kept.shape[-2]], mode="replicate")
-        anatomy = _image(_regridded(_spectrum(kept, size), cells) * response(TAPER), cells)
+        denoised = F.pad(denoised, [0, size[1] - denoised.shape[-1], 0, size[0] - denoised.shape[-2]], mode="replicate")
+        anatomy = _image(_regridded(_spectrum(denoised, size), cells) * response(TAPER), cells)
         noise = _surroundings(bands.square().sum(1, keepdim=True)).add(0.01).sqrt()
         structure = torch.cat([detail(anatomy), anatomy - _surroundings(anatomy)], dim=1)
         features = torch.cat([2 * bands / noise, 3 * F.softsign(structure / noise / 2)], dim=1)
@@ -108,7 +130,7 @@ class LearntGuard(ContrastGuard):
         if self.training:  # gates would stick in the sigmoid's flat tails, so there they are shaken, which costs loss
             gates = gates + 0.1 * F.softshrink(logits, 3) * torch.randn_like(logits)
         passed = _spectrum((gates * bands).sum(1, keepdim=True), cells) * (1 - response(self.curve))
-        return super().give_back(removed, kept, size, spacing) + _regridded(passed, size)
+        return super().give_back(removed, denoised, size, spacing) + _regridded(passed, size)
 
     def __str__(self) -> str:
         return f"{super().__str__()} learnt"

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from ldct_ext.transforms.training import RandBodyPatch, RandLowDose
 from samples import ct_series, hu_in, images_in
 
 import ldct_ext
@@ -12,7 +13,6 @@ from ldct_ext.physics.phantom import scanned
 from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude, principal_mixes
 from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.scans.stack import array_stack
-from ldct_ext.transforms.training import RandBodyPatch, RandLowDose
 
 Y, X = np.indices((256, 256)) - 127.5
 WATER = np.where(np.hypot(Y, X) < 110, 0, -1000).astype(np.float32)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from ldct_ext import __version__
 from ldct_ext.apps.commands import bundles, evaluate, node, quality, scans
-from ldct_ext.apps.startup import import_monai_quickly, reuse_freed_memory
+from ldct_ext.apps.startup import import_monai_quickly
+from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError, error_lines
 
 

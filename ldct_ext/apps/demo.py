@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ldct_ext.api import denoise_array
 from ldct_ext.errors import InputError
 from ldct_ext.evaluation.metrics import psnr
 from ldct_ext.evaluation.protocols import to_unit
@@ -13,6 +12,7 @@ from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.reports.pictures import SOFT_TISSUE, side_by_side
 from ldct_ext.scans.stack import array_stack
 from ldct_ext.scans.staging import staged
+from ldct_ext.transforms.denoise import denoise_array
 
 BODY = np.s_[64:424, 26:486]
 

@@ -1,11 +1,8 @@
-"""Process-wide speed-ups. Only our own programs apply them; a library call must leave its host as it is."""
+"""Start faster. Only our own programs do this; a library call must leave its host as it is."""
 
-import ctypes
-import platform
 import sys
 
 UNUSED_BY_MONAI_HERE = ("mlflow", "pandas", "matplotlib", "skimage", "itk", "transformers", "huggingface_hub")
-M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from glibc's malloc.h
 
 
 def import_monai_quickly() -> None:
@@ -17,10 +14,3 @@ def import_monai_quickly() -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
-
-
-def reuse_freed_memory() -> None:
-    """glibc gives each freed feature map back to the kernel, and faulting it in again costs a sixth of the time."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, megabytes in {M_TRIM_THRESHOLD: 256, M_TOP_PAD: 64, M_MMAP_THRESHOLD: 32}.items():
-            ctypes.CDLL(None).mallopt(option, megabytes << 20)

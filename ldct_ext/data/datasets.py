@@ -1,41 +1,49 @@
-"""Random patches for training and whole slices for validation, in memory that does not grow with the data."""
+"""Random regions for training and whole slices for validation, in memory that does not grow with the data."""
 
 import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import torch
-from ignite import distributed
+from monai.data import set_track_meta
+from monai.transforms import Randomizable
+from monai.utils import convert_to_tensor
+from scipy import ndimage
+from torch import Tensor, distributed
 from torch.utils.data import DataLoader, Dataset
 
-from ldct_ext.bundle import load_denoiser
 from ldct_ext.data.pairing import Case
-from ldct_ext.physics.projection import Sinogram
 from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.physics.texture import measure_texture
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import check_hounsfield, in_range
 
+CACHE_SLICES = 800
 QUIET_HU = 9  # a teacher would take more fine anatomy than noise from a scan with less
+SOFT_TISSUE_SHARE = 0.7  # of the regions are centred in it
+Sample = dict[str, Any]
+Teacher = Callable[[Stack, int], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Slice:
     full: np.ndarray
     low: np.ndarray | None
-    sinogram: Sinogram | None = None  # the rest are for simulating a lower dose
     own_noise: float = 0.0
-    quiet: bool = False
 
 
 def _noise_of(hu: np.ndarray) -> float:
     texture = measure_texture(hu)
     return texture.deviation if texture else 0.0
+
+
+def fits_cache(cases: Sequence[Case]) -> bool:
+    return sum(len(case.full) for case in cases) <= CACHE_SLICES
 
 
 def _locate(cases: Sequence[Case], number: int) -> tuple[int, int]:
@@ -46,109 +54,144 @@ def _locate(cases: Sequence[Case], number: int) -> tuple[int, int]:
     raise IndexError(number)
 
 
-class PatchDataset(Dataset):
-    """Item i is a random patch that depends on the seed and i alone, so a resumed run sees what it would have seen.
+def _window(slices: Sequence[np.ndarray | None]) -> Tensor:
+    missing = np.full_like(slices[len(slices) // 2], np.nan)
+    return torch.from_numpy(np.stack([missing if hu is None else hu for hu in slices]))
 
-    Every patient is drawn equally often, since a long scan's slices are much alike.
+
+def _spacing(stack: Stack) -> Tensor:
+    return torch.tensor([stack.step, *stack.spacing], dtype=torch.float32)
+
+
+class PatchDataset(Dataset):
+    """Item i is a random sample that depends on the seed and i alone, so a resumed run sees what it would have seen.
+
+    A patient is drawn by the square root of their number of slices, since a long scan's slices are much alike.
 
     Args:
-        transform: cuts the patch and lowers its dose. It is given whole slices, and the item's generator as "rng".
-        neighbours: whether "image" has the slices before and after, too.
-        teacher: a bundle that first removes most of the routine-dose scans' own noise, unless they are quiet.
-        device: that trains. For a GPU, data that fit the cache are loaded at once, and shared by the loader's workers.
+        transform: cuts the patch and lowers its dose.
+        region: the most pixels a side that the transform is given, around a random point of the body.
+        reach: the neighbours on each side of the slice in "image".
+        teacher: removes most of the routine-dose scans' own noise first, unless they are quiet.
+        preload: read data that fit the cache at once, so that the loader's workers share them.
     """
 
     def __init__(
         self,
         data: Sequence[Case],
-        transform: Callable[[dict], dict],
-        neighbours: bool = False,
+        transform: Callable[[Sample], Any],
+        region: int,
+        reach: int = 0,
         seed: int = 0,
-        cache_slices: int = 640,
-        teacher: str | None = None,
-        device: str | torch.device = "cpu",
+        teacher: Teacher | None = None,
+        preload: bool = False,
     ) -> None:
-        self.data, self.transform, self.neighbours, self.seed = data, transform, neighbours, seed
-        lengths, patients = np.array([len(case.full) for case in data]), [case.patient for case in data]
-        patient_of = np.unique(patients, return_inverse=True)[1]
-        self.chances = lengths / np.bincount(patient_of, lengths)[patient_of] / len(set(patients))
-        self.slice_count = int(lengths.sum())
-        at_once = torch.device(device).type == "cuda" and self.slice_count <= cache_slices
-        # A forked worker cannot use the GPU.
-        self.teacher = load_denoiser(teacher, raw=True, device=str(device) if at_once else "cpu") if teacher else None
-        self.load = lru_cache(cache_slices)(self._load)
-        self.patches_per_slice = 1 if self.slice_count <= cache_slices else 4  # spreads the cost of decoding
-        if at_once:
+        self.data, self.transform, self.region, self.reach = data, transform, region, reach
+        self.seed, self.teacher = seed, teacher
+        lengths = np.array([len(case.full) for case in data])
+        patient_of = np.unique([case.patient for case in data], return_inverse=True)[1]
+        weights = lengths / np.sqrt(np.bincount(patient_of, lengths)[patient_of])
+        self.chances = weights / weights.sum()
+        self.load = lru_cache(CACHE_SLICES)(self._load)
+        self.decode = lru_cache(32)(lambda case_number, index: data[case_number].full.read(index))
+        self.patches_per_slice = 1 if fits_cache(data) else 4  # spreads the cost of decoding
+        if preload and fits_cache(data):
             with ThreadPoolExecutor(4) as pool:
-                list(pool.map(lambda number: self.load(*_locate(data, number)), range(self.slice_count)))
+                list(pool.map(lambda number: self.load(*_locate(data, number)), range(lengths.sum())))
 
     def _load(self, case_number: int, index: int) -> Slice:
         case = self.data[case_number]
-        full = in_range(case.full.read(index))
+        full = in_range(self.decode(case_number, index))
         if case.low:
             return Slice(full, in_range(case.low.read(index)))
-        quiet = (own_noise := _noise_of(full)) < QUIET_HU
-        if self.teacher and not quiet:
-            full = self.teacher.denoise_slices([case.full.neighbourhood(index, case.full.read)], case.full.spacing)[0]
-            full = in_range(full)
-            own_noise = _noise_of(full)
-        return Slice(full, None, Sinogram.of(full, float(np.mean(case.full.spacing))), own_noise, quiet)
+        if self.teacher and _noise_of(full) >= QUIET_HU:
+            cleaned = in_range(self.teacher(replace(case.full, read=partial(self.decode, case_number)), index))
+            # Lung and bone have texture of their own, which a teacher cannot tell from noise.
+            trust = np.interp(ndimage.uniform_filter(cleaned, 5), (-500, -200, 220, 400), (0.5, 1, 1, 0.5))
+            full = full + trust.astype(np.float32) * (cleaned - full)
+        return Slice(full, None, _noise_of(full))
 
-    def __getitem__(self, item: int) -> dict[str, torch.Tensor]:
+    def __getitem__(self, item: int) -> Sample:
         rng = np.random.default_rng([self.seed, item // self.patches_per_slice])
         case_number = int(rng.choice(len(self.data), p=self.chances))
         stack = self.data[case_number].full
         index = int(rng.integers(len(stack)))
-        indices = stack.neighbours(index) if self.neighbours else [index]
         centre = self.load(case_number, index)
-        slices = [None if n is None else self.load(case_number, n) for n in indices]
-        sample: dict[str, Any] = {
-            "rng": np.random.default_rng([self.seed, item, 1]),
-            "full": [s and s.full for s in slices],
-            "low": [s and s.low for s in slices] if centre.low is not None else None,
-            "sinogram": centre.sinogram,
+
+        rng = np.random.default_rng([self.seed, item, 1])
+        region = self._random_region(centre.full, rng)
+
+        def image(n: int) -> np.ndarray:
+            loaded = self.load(case_number, n)
+            return (loaded.full if loaded.low is None else loaded.low)[region]
+
+        indices = stack.window(index, self.reach)[:: rng.choice([1, -1])]
+        sample = {
+            "image": _window([None if n is None else image(n) for n in indices]),
+            "label": _window([centre.full[region]]),
+            "spacing": _spacing(stack),
+            "paired": centre.low is not None,
             "own_noise": centre.own_noise,
-            "quiet": centre.quiet,
-            "spacing": float(np.mean(stack.spacing)),
         }
-        return self.transform(sample)
+        if isinstance(self.transform, Randomizable):
+            self.transform.set_random_state(int(rng.integers(2**32)))
+        sample = self.transform(sample)
+        if isinstance(sample, list):  # MONAI's sampling crops give several
+            sample = sample[0]
+        return {key: convert_to_tensor(sample[key], torch.float32) for key in ("image", "label", "spacing")}
+
+    def _random_region(self, hu: np.ndarray, rng: np.random.Generator) -> tuple[slice, ...]:
+        points = rng.integers(hu.shape, size=(64, 2))
+        values = hu[*points.T]
+        wanted = (values > -30) & (values < 250) if rng.random() < SOFT_TISSUE_SHARE else values > -950
+        corner = (points[wanted.argmax()] - self.region // 2).clip(max=np.array(hu.shape) - self.region).clip(min=0)
+        return tuple(slice(start, start + self.region) for start in corner.tolist())
 
 
 def step_loader(
-    dataset: PatchDataset, batch_size: int, first: int, last: int, workers: int | None = None
+    dataset: Dataset, batch_size: int, first: int, last: int, workers: int | None = None, device: Any = "cpu"
 ) -> DataLoader:
     """This rank's batches for steps `first` to `last`."""
+    ranks, rank = (distributed.get_world_size(), distributed.get_rank()) if distributed.is_initialized() else (1, 0)
+    on_gpu = torch.device(device).type == "cuda"
     if workers is None:
-        gpus = torch.cuda.device_count()
-        wanted = min(16, max((os.cpu_count() or 1) // gpus - 2, 1)) if gpus else 1  # one keeps up with a CPU
+        spare_cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 2
+        wanted = min(16, max(spare_cores, 1)) if on_gpu else 1  # one keeps up with a CPU
         workers = wanted if sys.platform == "linux" else 0  # forking is not safe elsewhere
-    ranks, rank = distributed.get_world_size(), distributed.get_rank()
     starts = range((first * ranks + rank) * batch_size, last * ranks * batch_size, ranks * batch_size)
-    batches = [range(start, start + batch_size) for start in starts]
-    context = "fork" if workers else None  # the dataset holds open volumes and closures, which cannot be pickled
-    return DataLoader(dataset, batch_sampler=batches, num_workers=workers, multiprocessing_context=context)  # type: ignore[arg-type]
+    return DataLoader(
+        dataset,
+        batch_sampler=[range(start, start + batch_size) for start in starts],  # type: ignore[misc]
+        num_workers=workers,
+        pin_memory=on_gpu,
+        worker_init_fn=lambda _: set_track_meta(False),  # samples have no affine, and tracking one takes half the time
+        multiprocessing_context="fork" if workers else None,  # open volumes and closures cannot be pickled
+    )
 
 
 class SliceDataset(Dataset):
     """`count` evenly spread whole slices. A scan without a partner is simulated to quarter dose."""
 
-    def __init__(self, data: Sequence[Case], count: int = 8, neighbours: bool = False) -> None:
+    def __init__(
+        self, data: Sequence[Case], count: int = 8, reach: int = 0, transform: Callable[[Sample], Sample] | None = None
+    ) -> None:
         total = sum(len(case.full) for case in data)
         count = min(count, total)
-        self.data, self.neighbours = data, neighbours
+        self.data, self.reach, self.transform = data, reach, transform
         self.chosen = [_locate(data, int((n + 0.5) * total / count)) for n in range(count)]
+        self.load = lru_cache(32)(self._load)
 
     def __len__(self) -> int:
         return len(self.chosen)
 
-    def __getitem__(self, item: int) -> dict[str, torch.Tensor]:
-        case_number, index = self.chosen[item]
+    def _load(self, case_number: int, index: int) -> Sample:
         case = self.data[case_number]
         full = case.full.read(index)
         check_hounsfield(full, "a validation slice")
-        low: Stack = case.low or DoseSimulator(0.25).lowered(case.full)
-        image = low.neighbourhood(index, lambda n: in_range(low.read(n)))
-        return {
-            "image": torch.from_numpy(image if self.neighbours else image[1:2]),
-            "label": torch.from_numpy(in_range(full)[None]),
-        }
+        low = case.low or DoseSimulator(0.25).lowered(case.full)
+        image = _window([None if n is None else in_range(low.read(n)) for n in low.window(index, self.reach)])
+        return {"image": image, "label": _window([in_range(full)]), "spacing": _spacing(low)}
+
+    def __getitem__(self, item: int) -> Sample:
+        sample = self.load(*self.chosen[item])
+        return self.transform(dict(sample)) if self.transform else sample

@@ -13,8 +13,8 @@ from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Operator, OperatorSpec
 
 from ldct_ext.api import denoising_batch
-from ldct_ext.apps.startup import reuse_freed_memory
 from ldct_ext.bundle import NAMES, load_denoiser
+from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError, error_lines
 from ldct_ext.jobs.runner import Batch
 

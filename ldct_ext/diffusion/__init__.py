@@ -3,8 +3,7 @@
 from ldct_ext.diffusion.astn import ASTInferer, NoisingInferer
 from ldct_ext.diffusion.cold import ColdInferer, TwoStageInferer
 from ldct_ext.diffusion.losses import CompoundLoss, LogMSELoss
-from ldct_ext.diffusion.models import ColdRestorer, NoisePredictor, ResidualDenoiser
-from ldct_ext.diffusion.regression import RegressionInferer
+from ldct_ext.diffusion.models import ColdRestorer, NoisePredictor, Regressor, ResidualDenoiser
 
 __all__ = [
     "ASTInferer",
@@ -14,7 +13,7 @@ __all__ = [
     "LogMSELoss",
     "NoisePredictor",
     "NoisingInferer",
-    "RegressionInferer",
+    "Regressor",
     "ResidualDenoiser",
     "TwoStageInferer",
 ]

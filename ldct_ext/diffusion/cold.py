@@ -9,8 +9,9 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor
 
-from ldct_ext.diffusion.losses import Estimate
+from ldct_ext.diffusion.losses import Stages
 from ldct_ext.diffusion.schedules import descending_levels
+from ldct_ext.diffusion.windows import centre_slice, with_centre
 from ldct_ext.errors import InputError
 
 RULES = ("improved", "plain")
@@ -21,39 +22,38 @@ def degrade(clean: Tensor, low: Tensor, alpha: Tensor) -> Tensor:
     return low.lerp(clean, alpha.view(-1, 1, 1, 1))
 
 
-def between_neighbours(x: Tensor, inputs: Tensor) -> Tensor:
-    return torch.cat([inputs[:, :1], x, inputs[:, 2:]], dim=1)
-
-
 @dataclass
 class ColdInferer(Inferer):
     """Restores and re-degrades, from x_T = y, by the plain rule (eq. 9) or the improved one (eq. 10).
 
-    Inputs are (y[z-1], y, y[z+1]). Without `steps`, it visits every level that was trained.
+    Inputs are windows of y. Without `steps`, it visits every level that was trained.
     """
 
     steps: int | None = None
     sampler: str = "improved"
-    neighbours = True
 
     def check(self, network: Any) -> list[int]:
         """The levels to visit, if the settings are possible."""
+        if not hasattr(network, "alphas"):
+            raise InputError(f"{type(network).__name__} has no levels: name it as `backbone`, in regression.json")
         if self.sampler not in RULES:
             raise InputError(f"unknown sampler {self.sampler!r} for cold diffusion: choose from {', '.join(RULES)}")
         top = len(network.alphas) - 1
         return descending_levels(top, top if self.steps is None else self.steps)
 
-    def __call__(self, inputs: Tensor, network: Any) -> Tensor:  # type: ignore[override]
-        levels = torch.tensor(self.check(network), device=inputs.device)[:, None]
-        x = low = inputs[:, 1:2]
-        context = None
-        for level, following in pairwise(levels):
-            clean = network(between_neighbours(x, inputs), level, context)
-            alpha = network.alphas[level]
-            implied_low = clean + (x - clean) / (1 - alpha) if self.sampler == "improved" else low
-            x = degrade(clean, implied_low, network.alphas[following])
-            context = torch.cat([clean, low], dim=1)
-        return x
+    def __call__(self, inputs: Tensor, network: Any, spacing: Tensor | None = None, raw: bool = False) -> Tensor:  # type: ignore[override]
+        levels = [torch.tensor([level], device=inputs.device) for level in self.check(network)]
+        x = low = centre_slice(inputs)
+        first = network(inputs, levels[0], None, spacing)
+        clean = first[:, :1]
+        with torch.no_grad():
+            for level, following in pairwise(levels):
+                if level is not levels[0]:
+                    clean = network(with_centre(inputs, x), level, torch.cat([clean, low], dim=1), spacing)[:, :1]
+                implied_low = clean + (x - clean) / (1 - network.alphas[level]) if self.sampler == "improved" else low
+                x = degrade(clean, implied_low, network.alphas[following])
+        # Only the first call sees the lesions' whole contrast, so it alone can say what to give back.
+        return x if raw else first[:, -1:] + (x - first[:, :1]).detach()
 
     def __str__(self) -> str:
         return f"sampler={self.sampler} steps={self.steps or 'all'}"
@@ -64,25 +64,28 @@ class TwoStageInferer(Inferer):
     """Training: restores x_t with TAM off, re-degrades that estimate, and restores it again with TAM on.
 
     Args:
-        top_share: the extra share of patches that start at t = T, where every sampling run starts.
+        share_from_top: the extra share of patches that start at t = T, where every sampling run starts.
         skip: re-degrade to any lower level, as sampling in fewer steps does, rather than to t - 1.
         unit_hu: the scale of the loss; without one, each patch's own noise.
     """
 
     alphas: Tensor
-    top_share: float = 0.0
+    share_from_top: float = 0.0
     skip: bool = False
     unit_hu: float | None = None
 
-    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], full: Tensor) -> Estimate:  # type: ignore[override]
-        top, low = len(self.alphas) - 1, inputs[:, 1:2]
+    def __call__(  # type: ignore[override]
+        self, inputs: Tensor, network: Callable[..., Tensor], label: Tensor, spacing: Tensor | None = None
+    ) -> Stages:
+        top, low = len(self.alphas) - 1, centre_slice(inputs)
         anywhere, at_top, jump = torch.rand(3, len(inputs), device=inputs.device)
-        level = torch.where(at_top < self.top_share, top, (anywhere * top).long() + 1)
-        first = network(between_neighbours(degrade(full, low, self.alphas[level]), inputs), level)
+        level = torch.where(at_top < self.share_from_top, top, (anywhere * top).long() + 1)
+        first = network(with_centre(inputs, degrade(label, low, self.alphas[level])), level, None, spacing)[:, :1]
 
         following = (level - 1 - (jump * (level - 1)).long() * self.skip).clamp(min=1)
         x = degrade(first, low, self.alphas[following])
-        second = network(between_neighbours(x, inputs), following, torch.cat([first, low], dim=1))
+        second = network(with_centre(inputs, x), following, torch.cat([first, low], dim=1), spacing)[:, :1]
         second = torch.where(level.view(-1, 1, 1, 1) == 1, first, second)
-        unit = self.unit_hu or (low - full).square().mean((1, 2, 3), keepdim=True).add(4).sqrt()
-        return Estimate(torch.cat([first, second], dim=1), unit)
+        return Stages(
+            [first, second], self.unit_hu or (low - label).square().mean((1, 2, 3), keepdim=True).add(1).sqrt()
+        )

@@ -1,71 +1,139 @@
-"""Adapters that make a backbone estimate the full-dose image.
+"""Adapters that make a backbone estimate the full-dose image, HU in and HU out.
 
 Scaling and schedule are buffers, so a checkpoint always runs with the ones that it was trained with.
-Called without a level, each gives its one-step estimate from the top of its schedule.
+
+A backbone with two output channels gives two estimates: the one of least error, which samplers use, and one that keeps
+lesion contrast. Called with a level, an adapter gives all that it has. Called without one, it is a plain image-to-image
+module: it takes a slice or a window, and gives the last estimate in one step, or with `raw` the first.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ldct_ext.diffusion.schedules import cold_alphas, ddpm_sigmas
+from ldct_ext.diffusion.windows import centre_slice, detail, log_geometry, neighbour_differences
 from ldct_ext.errors import InputError
 from ldct_ext.networks.unet import pad_to_multiple
 
 LOWEST_HU, RANGE_HU = -1024.0, 4096.0  # what the papers map to [0, 1]
+SCALES_HU = (400.0, 50.0, 30.0)  # of anatomy, detail and residual
 CHANNEL_ORDERS = {"last": [0, 1], "first": [1, 0], "none": [0]}
 
 
-def detail(images: Tensor) -> Tensor:
-    """The image less its 5x5 mean. Shifted sums are several times faster on a CPU than one-channel pooling."""
-    x = F.pad(images, [2, 2, 2, 2], mode="replicate")
-    x = x[:, :, :-4] + x[:, :, 1:-3] + x[:, :, 2:-2] + x[:, :, 3:-1] + x[:, :, 4:]
-    x = x[:, :, :, :-4] + x[:, :, :, 1:-3] + x[:, :, :, 2:-2] + x[:, :, :, 3:-1] + x[:, :, :, 4:]
-    return images - x / 25
+class Adapter(nn.Module):
+    """Calls any backbone as it expects: our `UNet`, MONAI's `DiffusionModelUNet`, or a module of one argument."""
+
+    def __init__(self, backbone: nn.Module, multiple: int = 32) -> None:
+        super().__init__()
+        self.backbone, self.multiple, self.reach = backbone, multiple, 0
+        convolutions = (part for part in backbone.modules() if isinstance(part, nn.Conv2d))
+        self.in_channels: int = getattr(backbone, "in_channels", None) or next(convolutions).in_channels
+
+    def run_backbone(
+        self, features: Tensor, time: Tensor, context: Tensor | None = None, geometry: Tensor | None = None
+    ) -> Tensor:
+        if hasattr(self.backbone, "stage_widths"):  # TorchScript can tell modules apart only by their attributes
+            return self.backbone(features, time, context, geometry)
+        else:
+            padded = pad_to_multiple(features, self.multiple)
+            if hasattr(self.backbone, "time_embed"):
+                result = self.backbone(padded, 1000 * time.flatten().expand(features.shape[0]))
+            else:
+                result = self.backbone(padded)
+            return result[:, :, : features.shape[-2], : features.shape[-1]].float()
 
 
-class ResidualDenoiser(nn.Module):
-    """D(x, t, c) = c + s F(c, (x - c) s / (sigma^2 + s^2), t), for channels (x, c).
+class Regressor(Adapter):
+    """Scales a slice for a one-channel backbone, and adds the backbone's output to it."""
 
-    Unconditioned, it is the same about x alone, with the output scaled as in Karras et al. (2022).
-    """
+    scales: Tensor
+
+    def __init__(self, backbone: nn.Module, multiple: int = 32) -> None:
+        super().__init__(backbone, multiple)
+        self.register_buffer("scales", torch.tensor(SCALES_HU))
+        self.gain = nn.Parameter(torch.tensor(0.1))  # an untrained backbone must not start by adding noise
+
+    def forward(self, low: Tensor) -> Tensor:
+        sharpened = low / self.scales[0] + detail(low) / self.scales[1]
+        return low + self.gain * self.scales[2] * self.run_backbone(sharpened, low.new_zeros(1))
+
+
+class GaussianAdapter(Adapter):
+    """D(x, t, c), for the channels (x, c), where c may be a window."""
 
     sigmas: Tensor
+    black: Tensor  # the HU that the model's scale maps to zero
+
+    def __init__(self, backbone: nn.Module, sigmas: Tensor, zero_hu: float, multiple: int = 32) -> None:
+        super().__init__(backbone, multiple)
+        self.register_buffer("sigmas", sigmas)
+        self.register_buffer("black", torch.tensor(float(zero_hu)))
+        self.schedule: list[float] = sigmas.tolist()  # on the host, so that a solver never waits for a device
+        self.register_load_state_dict_post_hook(_follow_checkpoint)
+
+    def forward(
+        self, images: Tensor, level: Tensor | None = None, spacing: Tensor | None = None, raw: bool = False
+    ) -> Tensor:
+        has_latent = images.shape[1] % 2 == 0
+        windows = images[:, 1:] if has_latent else images
+        x = images[:, :1] if has_latent else centre_slice(images)
+        if level is not None:
+            return self.estimates(x, windows, level, spacing)
+        estimates = self.estimates(x, windows, torch.tensor([len(self.schedule) - 1], device=x.device), spacing)
+        return estimates[:, :1] if raw else estimates[:, -1:]
+
+    def estimates(self, x: Tensor, windows: Tensor, level: Tensor, spacing: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+
+def _follow_checkpoint(model: GaussianAdapter, _: Any) -> None:
+    model.schedule = model.sigmas.tolist()
+
+
+class ResidualDenoiser(GaussianAdapter):
+    """D(x, t, c) = c + s F(c, (x - c) s / (sigma^2 + s^2), t).
+
+    The backbone's channels are the anatomy, its detail, the latent, and then two for each neighbour a side. One with
+    fewer than three gets the first two summed. Unconditioned, it is the same about x alone, in two channels, with the
+    output scaled as in Karras et al. (2022).
+    """
+
     scales: Tensor
-    black: Tensor
 
     def __init__(self, backbone: nn.Module, conditioned: bool = True) -> None:
-        super().__init__()
-        self.backbone, self.conditioned = backbone, conditioned
-        self.register_buffer("sigmas", ddpm_sigmas() * RANGE_HU)
-        self.register_buffer("scales", torch.tensor([400.0, 50.0, 30.0]))  # HU of anatomy, detail and residual
-        self.register_buffer("black", torch.tensor(LOWEST_HU))
+        super().__init__(backbone, ddpm_sigmas() * RANGE_HU, LOWEST_HU)
+        self.conditioned, self.reach = conditioned, max(self.in_channels - 3, 0) // 2
+        self.register_buffer("scales", torch.tensor(SCALES_HU))
 
-    def forward(self, images: Tensor, level: Tensor | None = None) -> Tensor:
-        if level is None:
-            level = torch.tensor([len(self.sigmas) - 1], device=images.device)
-        x, low = images[:, :1], images[:, 1:]
+    def estimates(self, x: Tensor, windows: Tensor, level: Tensor, spacing: Tensor | None) -> Tensor:
         anatomy, fine, s = self.scales[0], self.scales[1], self.scales[2]
-        sigma = self.sigmas[level].view(-1, 1, 1, 1)
+        sigma, geometry = self.sigmas[level].view(-1, 1, 1, 1), log_geometry(windows, spacing)
+        if not self.conditioned:
+            spread = (sigma**2 + anatomy**2).sqrt()
+            features = torch.cat([x / spread, detail(x) / (sigma**2 + fine**2).sqrt()], dim=1)
+            residual = self.run_backbone(features, sigma / spread, None, geometry)
+            return x * (anatomy / spread) ** 2 + sigma * anatomy / spread * residual
+
+        low = centre_slice(windows)
+        channels = [low / anatomy, detail(low) / fine, (x - low) * (s / (sigma**2 + s**2))]
+        if self.reach > 0:
+            channels.append(neighbour_differences(windows, self.reach) / (2 * fine))
+        elif self.in_channels < 3:
+            channels = [channels[0] + channels[1], channels[2]][: self.in_channels]
         time = torch.rsqrt(1 + (sigma / s) ** 2)  # falls to 0 where x no longer says anything about the residual
-        if self.conditioned:
-            features = torch.cat([low / anatomy, detail(low) / fine, (x - low) * (s / (sigma**2 + s**2))], dim=1)
-            return low + s * self.backbone(features, time)
-        spread = torch.hypot(sigma, anatomy)
-        features = torch.cat([x / spread, detail(x) / torch.hypot(sigma, fine)], dim=1)
-        return x * (anatomy / spread) ** 2 + sigma * anatomy / spread * self.backbone(features, sigma / spread)
+        return low + s * self.run_backbone(torch.cat(channels, dim=1), time, None, geometry)
 
 
-class NoisePredictor(nn.Module):
-    """The AST-n paper's recipe, for channels (x, c): MONAI's DiffusionModelUNet predicts the noise in x_t.
+class NoisePredictor(GaussianAdapter):
+    """The AST-n paper's recipe: MONAI's DiffusionModelUNet predicts the noise in x_t.
 
     Args:
         hu_range, value_range: the HU that were mapped to these values in training.
         condition: "last" or "first", the low-dose image's place among the network's channels, or "none".
     """
 
-    sigmas: Tensor
-    black: Tensor
     unit: Tensor
 
     def __init__(
@@ -79,48 +147,59 @@ class NoisePredictor(nn.Module):
         beta_end: float = 0.02,
         schedule: str = "linear_beta",
     ) -> None:
-        super().__init__()
-        self.backbone = backbone
         if condition not in CHANNEL_ORDERS:
             raise InputError(f"unknown condition {condition!r}: choose from {', '.join(CHANNEL_ORDERS)}")
-        self.channels = CHANNEL_ORDERS[condition]
-        self.multiple = 2 ** (len(backbone.get_submodule("down_blocks")) - 1)  # type: ignore[arg-type]
         unit = (hu_range[1] - hu_range[0]) / (value_range[1] - value_range[0])
+        sigmas = ddpm_sigmas(levels, beta_start, beta_end, schedule) * unit
+        multiple = 2 ** (len(backbone.get_submodule("down_blocks")) - 1)  # type: ignore[arg-type]
+        super().__init__(backbone, sigmas, hu_range[0] - value_range[0] * unit, multiple)
+        self.channels = CHANNEL_ORDERS[condition]
         self.register_buffer("unit", torch.tensor(unit))
-        self.register_buffer("black", torch.tensor(hu_range[0] - value_range[0] * unit))
-        self.register_buffer("sigmas", ddpm_sigmas(levels, beta_start, beta_end, schedule) * unit)
 
-    def forward(self, images: Tensor, level: Tensor | None = None) -> Tensor:
-        if level is None:
-            level = torch.tensor([len(self.sigmas) - 1], device=images.device)
+    def estimates(self, x: Tensor, windows: Tensor, level: Tensor, spacing: Tensor | None) -> Tensor:
         sigma = self.sigmas[level].view(-1, 1, 1, 1)
-        scaled = (images - self.black) / self.unit
-        x_t = scaled[:, :1] * torch.rsqrt(1 + (sigma / self.unit) ** 2)
-        features = pad_to_multiple(torch.cat([x_t, scaled[:, 1:]], dim=1)[:, self.channels], self.multiple)
-        noise = self.backbone(features, (level - 1).expand(len(images)))  # MONAI counts timesteps from 0
-        return images[:, :1] - sigma * noise[:, :, : images.shape[-2], : images.shape[-1]].float()
+        x_t = (x - self.black) / self.unit * torch.rsqrt(1 + (sigma / self.unit) ** 2)
+        features = torch.cat([x_t, (centre_slice(windows) - self.black) / self.unit], dim=1)[:, self.channels]
+        timesteps = (level - 1).expand(x.shape[0])  # MONAI counts them from 0
+        noise = self.backbone(pad_to_multiple(features, self.multiple), timesteps)
+        return x - sigma * noise[:, :, : x.shape[-2], : x.shape[-1]].float()
 
 
-class ColdRestorer(nn.Module):
-    """R(x_t, t), for channels (y[z-1], x_t, y[z+1]). A neighbour that is NaN is missing, and x_t stands in for it."""
+class ColdRestorer(Adapter):
+    """R(x_t, t), for a window of low-dose slices with x_t at its centre. x_t stands in for a missing neighbour.
+
+    The backbone's channels are the anatomy, its detail, and then two for each neighbour a side.
+    """
 
     alphas: Tensor
     scales: Tensor
 
     def __init__(self, backbone: nn.Module, levels: int = 10, schedule: str = "cosine") -> None:
-        super().__init__()
-        self.backbone = backbone
+        super().__init__(backbone)
+        self.reach = max(self.in_channels - 2, 0) // 2
         self.register_buffer("alphas", cold_alphas(levels, schedule))
-        self.register_buffer("scales", torch.tensor([400.0, 50.0, 30.0]))  # HU of anatomy, detail and residual
+        self.register_buffer("scales", torch.tensor(SCALES_HU))
 
-    def forward(self, images: Tensor, level: Tensor | None = None, context: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        images: Tensor,
+        level: Tensor | None = None,
+        context: Tensor | None = None,
+        spacing: Tensor | None = None,
+        raw: bool = False,
+    ) -> Tensor:
         """`context` is TAM's input: the previous estimate and the low-dose slice."""
-        if level is None:
-            level = torch.tensor([len(self.alphas) - 1], device=images.device)
-        x, neighbours = images[:, 1:2], images[:, ::2]
         anatomy, fine, s = self.scales[0], self.scales[1], self.scales[2]
-        features = torch.cat([x / anatomy, detail(x) / fine, (neighbours - x).nan_to_num(0.0) / (2 * fine)], dim=1)
+        x = centre_slice(images)
+        channels = [x / anatomy, detail(x) / fine]
+        if self.reach > 0:
+            channels.append(neighbour_differences(images, self.reach) / (2 * fine))
+        elif self.in_channels < 2:
+            channels = [channels[0] + channels[1]]
         if context is not None:
             context = torch.cat([context[:, :1] / anatomy, (context[:, 1:] - context[:, :1]) / fine], dim=1)
-        noise_share = 1 - self.alphas[level].view(-1, 1, 1, 1)
-        return x + s * noise_share.sqrt() * self.backbone(features, noise_share, context)
+        noise_share = 1 - (self.alphas[-1:] if level is None else self.alphas[level]).view(-1, 1, 1, 1)
+        residual = self.run_backbone(torch.cat(channels, dim=1), noise_share, context, log_geometry(images, spacing))
+        if level is None:
+            residual = residual[:, :1] if raw else residual[:, -1:]
+        return x + s * noise_share.sqrt() * residual

@@ -1,6 +1,7 @@
 """Schedules as tables indexed by level. Level 0 is the clean image."""
 
 import torch
+from monai.networks.schedulers import NoiseSchedules
 from torch import Tensor
 
 from ldct_ext.errors import InputError
@@ -8,11 +9,10 @@ from ldct_ext.errors import InputError
 
 def ddpm_sigmas(levels: int = 1000, first: float = 1e-4, last: float = 0.02, kind: str = "linear_beta") -> Tensor:
     """sigma_t = sqrt((1 - abar_t) / abar_t), under MONAI's names for the beta schedules."""
-    powers = {"linear_beta": 1, "scaled_linear_beta": 2}
-    if kind not in powers:
-        raise InputError(f"unknown schedule {kind!r}: choose from {', '.join(powers)}")
-    power = powers[kind]
-    betas = torch.linspace(first ** (1 / power), last ** (1 / power), levels, dtype=torch.float64) ** power
+    kinds = [name for name in NoiseSchedules.names if name.endswith("_beta")]
+    if kind not in kinds:
+        raise InputError(f"unknown schedule {kind!r}: choose from {', '.join(kinds)}")
+    betas = NoiseSchedules[kind](levels, beta_start=first, beta_end=last).double()
     return torch.cat([torch.zeros(1), (1 / (1 - betas).cumprod(0) - 1).sqrt().float()])
 
 

@@ -4,20 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-
-def tile_counts(features: Tensor, window: int) -> tuple[int, int]:
-    """How many pooling tiles of about `window` pixels cover a map. A window of 0 pools globally.
-
-    A network trained on patches must pool a whole slice in patch-sized tiles, or it meets statistics it never saw.
-    """
-    counts = [max(1, (size + window // 2) // window) if window else 1 for size in features.shape[-2:]]
-    return counts[0], counts[1]
-
-
-def spread(tiles: Tensor, like: Tensor) -> Tensor:
-    if tiles.shape[-2] == 1 and tiles.shape[-1] == 1:
-        return tiles
-    return F.interpolate(tiles, size=like.shape[-2:], mode="bilinear")
+from ldct_ext.networks.tiles import spread, tile_means, tile_peaks
 
 
 class SobelBlock(nn.Module):
@@ -42,21 +29,27 @@ class SobelBlock(nn.Module):
 
 
 class CBAM(nn.Module):
-    """Channel attention, then spatial attention (Woo et al., 2018)."""
+    """Channel attention, then spatial attention (Woo et al., 2018).
 
-    def __init__(self, channels: int, window: int = 0) -> None:
+    Args:
+        floor: the least that a gate lets through. One that shuts fully never reopens, and all behind it dies.
+    """
+
+    def __init__(self, channels: int, window: int = 0, floor: float = 0.0) -> None:
         super().__init__()
-        self.window = window
+        self.window, self.floor = window, float(floor)
         hidden = max(channels // 8, 4)
         self.channel = nn.Sequential(nn.Conv2d(channels, hidden, 1), nn.SiLU(), nn.Conv2d(hidden, channels, 1))
         self.spatial = nn.Conv2d(2, 1, 7, padding=3)
 
     def forward(self, features: Tensor) -> Tensor:
-        tiles = tile_counts(features, self.window)
-        mean, peak = F.adaptive_avg_pool2d(features, tiles), F.adaptive_max_pool2d(features, tiles)
-        features = features * spread(torch.sigmoid(self.channel(mean) + self.channel(peak)), features)
+        mean, peak = tile_means(features, self.window), tile_peaks(features, self.window)
+        features = features * spread(self.gate(self.channel(mean) + self.channel(peak)), features)
         summary = torch.cat([features.mean(1, keepdim=True), features.amax(1, keepdim=True)], dim=1)
-        return features * torch.sigmoid(self.spatial(summary))
+        return features * self.gate(self.spatial(summary))
+
+    def gate(self, logits: Tensor) -> Tensor:
+        return self.floor + (1 - self.floor) * logits.sigmoid()
 
 
 class TAM(nn.Module):
@@ -71,6 +64,6 @@ class TAM(nn.Module):
         self.factors = nn.Conv2d(hidden, 2 * channels, 1)
 
     def forward(self, embedding: Tensor, context: Tensor) -> Tensor:
-        pooled = F.adaptive_avg_pool2d(self.encode(context), tile_counts(context, self.window))
+        pooled = tile_means(self.encode(context), self.window // 4)
         gamma, beta = self.factors(pooled).chunk(2, dim=1)
         return (1 + gamma) * embedding + beta

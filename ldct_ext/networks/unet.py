@@ -7,36 +7,41 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldct_ext.networks.layers import CBAM, TAM, SobelBlock, spread
+from ldct_ext.networks.layers import CBAM, TAM, SobelBlock
+from ldct_ext.networks.tiles import spread
 
 TIME_FEATURES = 32
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     rows, columns = -images.shape[-2] % multiple, -images.shape[-1] % multiple
-    return F.pad(images, [0, columns, 0, rows], mode="replicate") if rows + columns else images
+    if not torch.jit.is_tracing() and rows + columns == 0:
+        return images
+    return F.pad(images, [0, columns, 0, rows], mode="replicate")
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, second_kernel: int) -> None:
         super().__init__()
         self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.second = nn.Conv2d(channels, channels, second_kernel, padding=second_kernel // 2)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.second(self.first(features).relu_()).add_(features)
 
 
 class Stage(nn.Module):
-    """A change of resolution, the time embedding and any skip connection, then residual blocks."""
+    """A change of resolution, the embedding and any skip connection, then residual blocks."""
 
-    def __init__(self, resample: nn.Module, channels: int, blocks: int) -> None:
+    def __init__(self, resample: nn.Module, channels: int, blocks: int, second_kernel: int) -> None:
         super().__init__()
         self.resample = resample
-        self.blocks = nn.Sequential(*(Residual(channels) for _ in range(blocks)))
+        self.blocks = nn.Sequential(*(Residual(channels, second_kernel) for _ in range(blocks)))
 
-    def forward(self, features: Tensor, embedding: Tensor, skip: Tensor | None = None) -> Tensor:
+    def forward(self, features: Tensor, embedding: Tensor, gain: Tensor | None, skip: Tensor | None = None) -> Tensor:
         features = self.resample(features)
+        if gain is not None:
+            features = features * gain
         features = features.add_(spread(embedding, features))
         return self.blocks(features if skip is None else features.add_(skip))
 
@@ -48,6 +53,10 @@ class UNet(nn.Module):
         full_resolution: the layout of CoreDiff and the CECDM paper: a first level at full resolution, and average
             pooling. Otherwise a strided stem and a pixel-shuffle head keep all the work at half resolution or less.
         sobel_groups: sets of four edge maps to add to the input.
+        blocks: the residual blocks of every stage, or of each in turn, down and then up.
+        second_kernel: the size of each block's second convolution.
+        geometry: whether it is told the logs of the pixel size and the slice step.
+        gate_floor: the least that CBAM's gates let through.
         pooling_window: the side, in input pixels, of the tiles that CBAM and TAM pool over; 0 for the whole image.
     """
 
@@ -57,15 +66,19 @@ class UNet(nn.Module):
         self,
         in_channels: int,
         widths: Sequence[int] = (24, 48, 96),
-        blocks: int = 1,
+        blocks: int | Sequence[int] = 1,
         full_resolution: bool = False,
         sobel_groups: int = 0,
         cbam: bool = False,
         tam: bool = False,
         pooling_window: int = 0,
         out_channels: int = 1,
+        second_kernel: int = 3,
+        geometry: bool = False,
+        gate_floor: float = 0.0,
     ) -> None:
         super().__init__()
+        self.in_channels = in_channels
         fold = 1 if full_resolution else 2
         self.multiple = max(4, fold * 2 ** (len(widths) - 1))
         self.stage_widths = [*widths, *widths[-2::-1]]
@@ -77,15 +90,15 @@ class UNet(nn.Module):
 
         def up(level: int) -> nn.Module:
             window = pooling_window // (fold * 2**level)
-            attention = CBAM(widths[level], window) if cbam else nn.Identity()
+            attention = CBAM(widths[level], window, gate_floor) if cbam else nn.Identity()
             return nn.Sequential(attention, nn.ConvTranspose2d(widths[level], widths[level - 1], 2, stride=2))
 
         self.edges = SobelBlock(in_channels, sobel_groups) if sobel_groups else nn.Identity()
         stem = nn.Conv2d(in_channels + 4 * sobel_groups, widths[0], 2 + fold, stride=fold, padding=1)
-        self.encoder = nn.ModuleList(
-            [Stage(stem, widths[0], blocks), *(Stage(down(a, b), b, blocks) for a, b in pairwise(widths))]
-        )
-        self.decoder = nn.ModuleList(Stage(up(n), widths[n - 1], blocks) for n in range(len(widths) - 1, 0, -1))
+        resamplers = [stem, *(down(a, b) for a, b in pairwise(widths)), *map(up, range(len(widths) - 1, 0, -1))]
+        counts = [blocks] * len(resamplers) if isinstance(blocks, int) else blocks
+        stages = [Stage(*parts, second_kernel) for parts in zip(resamplers, self.stage_widths, counts, strict=True)]
+        self.encoder, self.decoder = nn.ModuleList(stages[: len(widths)]), nn.ModuleList(stages[len(widths) :])
         self.head = nn.Conv2d(widths[0], out_channels * fold**2, 3, padding=1)
         self.unfold = nn.PixelShuffle(fold)
         for parameter in self.head.parameters():
@@ -93,9 +106,14 @@ class UNet(nn.Module):
 
         self.register_buffer("frequencies", torch.logspace(-1, 1.5, TIME_FEATURES // 2), persistent=False)
         self.time = nn.Sequential(nn.Linear(TIME_FEATURES, 64), nn.SiLU(), nn.Linear(64, sum(self.stage_widths)))
+        self.geometry = (
+            nn.Sequential(nn.Linear(2, 32), nn.SiLU(), nn.Linear(32, sum(self.stage_widths))) if geometry else None
+        )
         self.tam = TAM(sum(self.stage_widths), pooling_window) if tam else None
 
-    def forward(self, images: Tensor, time: Tensor, context: Tensor | None = None) -> Tensor:
+    def forward(
+        self, images: Tensor, time: Tensor, context: Tensor | None = None, geometry: Tensor | None = None
+    ) -> Tensor:
         """`time`, from 0 to 1, has one value for the batch or one for each image. `context` switches TAM on."""
         angles = time.view(-1, 1) * self.frequencies
         embedding = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))[:, :, None, None]
@@ -103,13 +121,18 @@ class UNet(nn.Module):
             if context is not None:
                 embedding = self.tam(embedding, pad_to_multiple(context, self.multiple))
         embeddings = list(embedding.split(self.stage_widths, dim=1))
+        # Geometry scales the features. Added to them, it would drown the faint ones of a quiet scan.
+        gains: list[Tensor] = []
+        if self.geometry is not None:  # noqa: SIM102
+            if geometry is not None:
+                gains = list((1 + self.geometry(geometry).tanh())[:, :, None, None].split(self.stage_widths, dim=1))
 
         features = self.edges(pad_to_multiple(images, self.multiple).contiguous(memory_format=torch.channels_last))
         skips: list[Tensor] = []
         for stage in self.encoder:
-            features = stage(features, embeddings.pop(0))
+            features = stage(features, embeddings.pop(0), gains.pop(0) if len(gains) else None)
             skips.append(features)
         skips.pop()
         for stage in self.decoder:
-            features = stage(features, embeddings.pop(0), skips.pop())
+            features = stage(features, embeddings.pop(0), gains.pop(0) if len(gains) else None, skips.pop())
         return self.unfold(self.head(features))[:, :, : images.shape[-2], : images.shape[-1]].float()

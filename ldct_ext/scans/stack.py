@@ -11,6 +11,7 @@ from ldct_ext.errors import InputError
 MAX_MATRIX = 4096
 MIN_PIXEL_MM, MAX_PIXEL_MM = 0.02, 20.0
 MAX_NEIGHBOUR_GAP_MM = 5.5
+UNRELATED_MM = 2 * MAX_NEIGHBOUR_GAP_MM
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,20 @@ class Stack:
         """The share of each slice's thickness that the next one covers too."""
         return (1 - np.diff(self.positions) / (self.thickness or 1e-9)).clip(min=0) * np.array(self.joined, dtype=bool)
 
-    def neighbours(self, index: int) -> list[int | None]:
-        """The index between those of its neighbours, with None where there is none."""
-        before = index - 1 if index > 0 and self.joined[index - 1] else None
-        after = index + 1 if index + 1 < len(self) and self.joined[index] else None
-        return [before, index, after]
+    @property
+    def step(self) -> float:
+        """The usual millimetres between slices that touch, or `UNRELATED_MM` if none do."""
+        gaps = np.diff(self.positions)[np.array(self.joined[: len(self) - 1], dtype=bool)]
+        return float(np.median(gaps)) if len(gaps) else UNRELATED_MM
 
-    def neighbourhood(self, index: int, read: Callable[[int], np.ndarray]) -> np.ndarray:
-        """The slice between its neighbours. One that does not exist is all NaN."""
-        missing = np.full(self.shape, np.nan, dtype=np.float32)
-        return np.stack([missing if n is None else read(n) for n in self.neighbours(index)])
+    def window(self, index: int, reach: int) -> list[int | None]:
+        """The index between those of `reach` neighbours on each side, with None where there is none."""
+        first = last = index
+        while first > max(index - reach, 0) and self.joined[first - 1]:
+            first -= 1
+        while last < min(index + reach, len(self) - 1) and self.joined[last]:
+            last += 1
+        return [n if first <= n <= last else None for n in range(index - reach, index + reach + 1)]
 
 
 Process = Callable[[Stack], Iterator[np.ndarray]]
@@ -89,7 +94,7 @@ def array_stack(hu: np.ndarray, spacing: Sequence[float]) -> Stack:
     """A (slices, rows, columns) array. With two spacings, its slices are taken to be unrelated."""
     *step, between_rows, between_columns = spacing
     normal = np.array([0.0, 0.0, 1.0])
-    origins = np.outer(np.arange(len(hu)), normal) * (step[0] if step else 2 * MAX_NEIGHBOUR_GAP_MM)
+    origins = np.outer(np.arange(len(hu)), normal) * (step[0] if step else UNRELATED_MM)
     return Stack(
         read=lambda index: np.ascontiguousarray(hu[index], dtype=np.float32),
         shape=hu.shape[1:],

@@ -27,7 +27,7 @@ from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.reports.pages import check_destination
 from ldct_ext.scans.stack import Stack
 from ldct_ext.workflows.mlflow_run import TrackedRun, can_track
-from ldct_ext.workflows.settings import checked_config, workflow_components
+from ldct_ext.workflows.settings import running_config
 
 TIMED_SLICES, CACHED_SLICES = 16, 24
 
@@ -82,7 +82,7 @@ class CaseEvaluator(Evaluator):
         metrics = (key_val_metric or {}) | (additional_metrics or {})  # MONAI drops the rest if there is no key metric
         super().__init__(denoiser.device, [], key_val_metric=metrics or None, **settings)
         self.cases, self.denoiser, self.protocols = cases, denoiser, parse_protocols(protocol)
-        self.name = denoiser.name + (" raw" if "raw" in denoiser.description.split() else "")
+        self.name = denoiser.name + (" raw" if denoiser.raw else "")
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self.comparison = Comparison(self.protocols)
@@ -123,8 +123,8 @@ def _seconds_a_slice(denoiser: Any, stack: Stack) -> float:
 
 def evaluate() -> None:
     """What `python -m monai.bundle run` enters, and the only function here that looks at the running config."""
-    with workflow_components() as component:
-        config = checked_config("evaluate.json")
+    with running_config("evaluate.json") as running:
+        config, component = running.settings, running.build
         folder, tracked = Path(str(component("output_dir"))), can_track(config["mlflow"])
         check_destination(folder, FILES, config["overwrite"])
         evaluator, bundle = component("validate#evaluator"), find_bundle(str(component("bundle_root")))

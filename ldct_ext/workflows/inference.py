@@ -9,7 +9,7 @@ from ldct_ext.api import checked, denoising_batch
 from ldct_ext.denoiser.module import Denoiser
 from ldct_ext.errors import InputError
 from ldct_ext.jobs.runner import Batch
-from ldct_ext.workflows.settings import checked_config, workflow_components
+from ldct_ext.workflows.settings import running_config
 
 
 def inference_jobs(source: str, target: str, denoiser: Denoiser, overwrite: bool = False) -> Batch:
@@ -21,8 +21,8 @@ def inference_jobs(source: str, target: str, denoiser: Denoiser, overwrite: bool
 class ScanEvaluator(Evaluator):
     """An engine whose iteration is one series or volume, from file to file."""
 
-    def __init__(self, device: torch.device, jobs: Batch, handlers: list | None = None) -> None:
-        super().__init__(device, jobs.jobs, val_handlers=handlers, decollate=False)
+    def __init__(self, device: torch.device, jobs: Batch, val_handlers: list | None = None) -> None:
+        super().__init__(device, jobs.jobs, val_handlers=val_handlers, decollate=False)
         self.jobs = jobs
 
     def _iteration(self, engine: Any, batchdata: Any) -> Any:
@@ -30,9 +30,8 @@ class ScanEvaluator(Evaluator):
 
 
 def infer() -> None:
-    with workflow_components() as component:
-        checked_config("inference.json")
-        evaluator = component("evaluator")
+    with running_config("inference.json") as config:
+        evaluator = config.build("evaluator")
         if evaluator.jobs.jobs:
             evaluator.run()
         summary = evaluator.jobs.finish()

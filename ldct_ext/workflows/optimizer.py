@@ -1,9 +1,8 @@
-"""The optimiser and its schedule."""
+"""The optimiser."""
 
 from typing import Any
 
 import torch
-from ignite.engine import Engine, Events
 from torch import Tensor, nn
 
 
@@ -43,22 +42,3 @@ class Muon(torch.optim.AdamW):
             weight.sub_(update.reshape(weight.shape), alpha=0.2 * group["lr"] * max(update.shape) ** 0.5)
             weight.grad = None  # AdamW passes over it
         super().step()
-
-
-class LinearDecay:
-    """Warms up, then falls to `final_share` of the rate. It depends on the step alone, so it resumes for free."""
-
-    def __init__(
-        self, optimizer: torch.optim.Optimizer, iterations: int, warmup: int = 100, final_share: float = 0
-    ) -> None:
-        self.optimizer, self.iterations, self.final_share = optimizer, iterations, final_share
-        self.warmup = max(1, min(warmup, iterations // 10))
-
-    def attach(self, engine: Engine) -> None:
-        engine.add_event_handler(Events.ITERATION_STARTED, self)
-
-    def __call__(self, engine: Engine) -> None:
-        step = engine.state.iteration
-        share = min(step / self.warmup, 1 - (1 - self.final_share) * (step - 1) / self.iterations)
-        for group in self.optimizer.param_groups:
-            group["lr"] = share * self.optimizer.defaults["lr"]

@@ -2,51 +2,52 @@
 
 import logging
 import time
+from pathlib import Path
 from statistics import fmean
 
 from ignite.engine import Engine, Events
 from monai.engines import SupervisedTrainer
 from monai.engines.workflow import Workflow
 
-from ldct_ext.denoiser.module import GUARD_WEIGHTS, centre_slice
+from ldct_ext.bundle.files import Config
+from ldct_ext.denoiser.weights import GUARD_WEIGHTS
+from ldct_ext.diffusion.windows import centre_slice
 from ldct_ext.reports.pictures import side_by_side
 from ldct_ext.workflows.mlflow_run import TrackedRun, can_track
-from ldct_ext.workflows.training import RunFolder
 
 logger = logging.getLogger(__name__)
 BUNDLE_FILES = ("models/model.pt", f"models/{GUARD_WEIGHTS}", "configs/inference.json", "configs/metadata.json")
 
 
-class TrainingTracker:
-    def __init__(self, folder: RunFolder, validator: Engine, mlflow: bool = True, interval: int = 100) -> None:
-        self.folder, self.validator, self.mlflow, self.interval = folder, validator, mlflow, interval
+class Progress:
+    def __init__(self, folder: Path, settings: Config, validator: Engine, interval: int = 100) -> None:
+        self.folder, self.settings, self.validator, self.interval = folder, settings, validator, interval
         self.run: TrackedRun | None = None
         self.losses: list[float] = []
         self.waited, self.since = 0.0, time.perf_counter()
 
     def attach(self, trainer: Engine) -> None:
-        if self.folder.leads:
-            trainer.add_event_handler(Events.STARTED, self.start)
-            trainer.add_event_handler(Events.GET_BATCH_STARTED, self.time_waiting, -1)
-            trainer.add_event_handler(Events.GET_BATCH_COMPLETED, self.time_waiting, 1)
-            trainer.add_event_handler(Events.ITERATION_COMPLETED, self.log_loss)
-            trainer.add_event_handler(Events.COMPLETED, self.finish)
-            trainer.add_event_handler(Events.EXCEPTION_RAISED, self.fail)
-            self.validator.add_event_handler(Events.COMPLETED, self.log_validation, trainer)
+        trainer.add_event_handler(Events.STARTED, self.start)
+        trainer.add_event_handler(Events.GET_BATCH_STARTED, self.time_waiting, -1)
+        trainer.add_event_handler(Events.GET_BATCH_COMPLETED, self.time_waiting, 1)
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, self.log_loss)
+        trainer.add_event_handler(Events.COMPLETED, self.finish)
+        trainer.add_event_handler(Events.EXCEPTION_RAISED, self.fail)
+        self.validator.add_event_handler(Events.COMPLETED, self.log_validation, trainer)
 
     def start(self, trainer: SupervisedTrainer) -> None:
-        if can_track(self.mlflow):
-            name = f"{self.folder.config['name']} {self.folder.path.resolve().name}"
-            resolved = {"first_step": self.folder.completed + 1, "learning_rate": trainer.optimizer.defaults["lr"]}
-            self.run = TrackedRun(self.folder.path, name, self.folder.config | resolved)
+        if can_track(self.settings["mlflow"]):
+            name = f"{self.settings['name']} {self.folder.resolve().name}"
+            resolved = {"first_step": trainer.state.iteration + 1, "learning_rate": trainer.optimizer.defaults["lr"]}
+            self.run = TrackedRun(self.folder, name, self.settings | resolved)
         self.since = time.perf_counter()
 
     def time_waiting(self, sign: int) -> None:
         self.waited += sign * time.perf_counter()
 
     def log_loss(self, trainer: Workflow) -> None:
-        self.losses.append(trainer.state.output["loss"].item())
-        step, last = trainer.state.iteration, self.folder.config["iterations"]
+        self.losses.append(trainer.state.output[0]["loss"])
+        step, last = trainer.state.iteration, self.settings["iterations"]
         if step % min(self.interval, max(1, last // 10)) and step != last:
             return
         elapsed = time.perf_counter() - self.since
@@ -60,20 +61,20 @@ class TrainingTracker:
 
     def log_validation(self, validator: Workflow, trainer: Workflow) -> None:
         if self.run:
-            step, output = trainer.state.iteration, validator.state.output
+            step, output = trainer.state.iteration, validator.state.output[0]
             self.run.log_metrics({name: float(value) for name, value in validator.state.metrics.items()}, step)
             images = {
-                "low dose": centre_slice(output["image"]),
+                "low dose": centre_slice(output["image"][None])[0],
                 "denoised": output["pred"],
                 "full dose": output["label"],
             }
-            picture = side_by_side({title: image[0, 0].cpu().numpy() for title, image in images.items()})
+            picture = side_by_side({title: image[0].cpu().numpy() for title, image in images.items()})
             self.run.client.log_image(self.run.id, picture, f"validation/step_{step:07d}.png")
 
     def finish(self) -> None:
         if self.run:
             with self.run:
-                for path in (self.folder.path / name for name in BUNDLE_FILES):
+                for path in (self.folder / name for name in BUNDLE_FILES):
                     if path.exists():
                         self.run.log_file(path, f"bundle/{path.parent.name}")
 

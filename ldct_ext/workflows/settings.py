@@ -1,25 +1,65 @@
-"""Check the settings of a `monai.bundle run`, which on its own accepts any mistyped name in silence."""
+"""The entry of a `monai.bundle run`: the one place that looks for the running config, and checks its settings."""
 
 import difflib
 import inspect
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigWorkflow
+from monai.bundle import ConfigParser, ConfigWorkflow
 
-from ldct_ext.apps.startup import reuse_freed_memory
+from ldct_ext.bundle.files import Config, read_json
+from ldct_ext.bundle.loading import plain_errors
+from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError
 
-REFERENCE = re.compile(r"@(\w+)")
+REFERENCE = re.compile(r"@(\w+(?:#\w+)?)")
 SWITCHES = ("raw", "overwrite", "mlflow", "amp", "invert")
+ALWAYS_KNOWN = {"initialize", "finalize", "input_format"}
 
 
-def running_workflow() -> ConfigWorkflow:
+@dataclass
+class RunningConfig:
+    parser: ConfigParser
+    bundle: Path  # whose config is run
+
+    @property
+    def settings(self) -> Config:
+        """The config as plain data, with its overlays and overrides."""
+        config = {key: value for key, value in self.parser.get().items() if key != "_meta_"}
+        return json.loads(json.dumps(config, default=str))
+
+    def build(self, name: str) -> Any:
+        return self.parser.get_parsed_content(name)
+
+
+@contextmanager
+def running_config(base: str) -> Iterator[RunningConfig]:
+    """The config whose expression called us. On the command line, bad input ends the run with one line."""
+    from_command_line = getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle"
+    if from_command_line:
+        reuse_freed_memory()
+    try:
+        with plain_errors():
+            workflow = _running_workflow()
+            config, original = (
+                RunningConfig(workflow.parser, workflow.config_root_path.parent),
+                workflow.config_root_path / base,
+            )
+            _check_names(config.settings, read_json(original) if original.exists() else config.settings)
+            yield config
+    except InputError as error:
+        if from_command_line:
+            raise SystemExit(f"error: {error}") from None
+        raise
+
+
+def _running_workflow() -> ConfigWorkflow:
     """MONAI gives a config no way to refer to itself as a whole, so its workflow is found among the callers."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
@@ -28,63 +68,18 @@ def running_workflow() -> ConfigWorkflow:
     raise InputError("this config must be run by `python -m monai.bundle run` or by MONAI's ConfigWorkflow")
 
 
-def checked_config(base: str) -> dict[str, Any]:
-    """The running config with its overlays and overrides, once every key is known to `base` or used by another."""
-    workflow = running_workflow()
-    config = {key: value for key, value in workflow.parser.get().items() if key != "_meta_"}
-    original = Path(workflow.config_root_path, base)
-    known = json.loads(original.read_bytes()) if original.exists() else config
-    used = {*known, *REFERENCE.findall(json.dumps(config, default=str)), "initialize", "finalize", "input_format"}
-    names = dict.fromkeys(config, used)
-    names |= {
-        f"{part}#{key}": {f"{part}#{k}" for k in known.get(part, [])}
-        for part in ("train", "validate")
-        for key in config.get(part, [])
-    }
-    for name, allowed in names.items():
-        if name not in allowed:
-            close = difflib.get_close_matches(name, allowed, 1)
-            raise InputError(f"unknown setting '{name}'" + (f": did you mean '{close[0]}'?" if close else ""))
+def _names(config: Config) -> set[str]:
+    return {*config, *(f"{part}#{key}" for part in ("train", "validate") for key in config.get(part, []))}
+
+
+def _check_names(settings: Config, base: Config) -> None:
+    """MONAI accepts a mistyped name in silence. Each must be known to the base config, or be used by another."""
+    used = set(REFERENCE.findall(json.dumps(settings).replace("::", "#")))
+    known = _names(base) | used | {name.split("#")[0] for name in used} | ALWAYS_KNOWN
+    for name in sorted(_names(settings) - known):
+        close = difflib.get_close_matches(name, known, 1)
+        raise InputError(f"unknown setting '{name}'" + (f": did you mean '{close[0]}'?" if close else ""))
     for name in SWITCHES:
         # The command line leaves "false" a string, which is true.
-        if config.get(name, False) not in (True, False, None):
-            raise InputError(f"--{name} takes True or False, not {config[name]!r}")
-    return config
-
-
-def with_references(config: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """Those keys of the config, and every other that they refer to."""
-    chosen = {key: config[key] for key in keys}
-    missing = set(REFERENCE.findall(json.dumps(chosen, default=str))) - set(chosen)
-    return with_references(config, [*chosen, *missing]) if missing else chosen
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Raise the user's error itself, where MONAI has wrapped it in those of each component above it."""
-    try:
-        yield
-    except Exception as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, InputError):
-            if isinstance(cause, TypeError) and "unexpected keyword argument" in str(cause):
-                raise InputError(f"unknown setting: {cause}") from None
-            cause = cause.__cause__
-        if cause and cause is not error:
-            raise cause from None
-        raise
-
-
-@contextmanager
-def workflow_components() -> Iterator[Callable[[str], Any]]:
-    """Builds the running config's components by id. On the command line, bad input ends the run with one line."""
-    from_command_line = getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle"
-    if from_command_line:
-        reuse_freed_memory()
-    try:
-        with plain_errors():
-            yield running_workflow().parser.get_parsed_content
-    except InputError as error:
-        if from_command_line:
-            raise SystemExit(f"error: {error}") from None
-        raise
+        if settings.get(name, False) not in (True, False, None):
+            raise InputError(f"--{name} takes True or False, not {settings[name]!r}")

@@ -1,0 +1,62 @@
+"""Record the denoiser as a graph that needs none of our code."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from ldct_ext.denoiser.module import Denoiser
+from ldct_ext.scans.stack import MAX_NEIGHBOUR_GAP_MM
+
+OPSET = 17
+
+
+class WholeDenoiser(nn.Module):
+    """`Denoiser.forward` in tensor operations alone: all slices at once, with three spacings."""
+
+    def __init__(self, denoiser: Denoiser) -> None:
+        super().__init__()
+        self.denoiser = denoiser
+
+    def forward(self, hu: Tensor, spacing: Tensor) -> Tensor:
+        prepared, reach, count = self.denoiser.prepare(hu), self.denoiser.reach, hu.shape[0]
+        offsets = torch.arange(-reach, reach + 1)
+        places = torch.arange(count)[:, None] + offsets
+        present = (places >= 0) & (places < count) & ((spacing[0] <= MAX_NEIGHBOUR_GAP_MM) | (offsets == 0))
+        padded = torch.cat([prepared, prepared[:1] * torch.nan])
+        return self.denoiser.restore(hu, padded[torch.where(present, places, count)], spacing)
+
+
+@contextmanager
+def _recording() -> Iterator[None]:
+    # Tracing warns of what may not generalise, and that it is deprecated. Its successor takes ten times as long.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def to_torchscript(module: nn.Module, inputs: Mapping[str, Tensor]) -> bytes:
+    file = io.BytesIO()
+    with _recording():
+        torch.jit.save(torch.jit.trace(module.eval(), tuple(inputs.values()), check_trace=False), file)
+    return file.getvalue()
+
+
+def to_onnx(
+    module: nn.Module, inputs: Mapping[str, Tensor], output: str, axes: Mapping[str, Mapping[int, str]]
+) -> bytes:
+    file = io.BytesIO()
+    with _recording():
+        torch.onnx.export(
+            module.eval(),
+            tuple(inputs.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=[output],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return file.getvalue()

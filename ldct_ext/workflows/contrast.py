@@ -1,0 +1,88 @@
+"""The part of training that teaches a denoiser to keep the contrast of faint lesions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from monai.engines import IterationEvents
+from torch import Tensor, nn
+
+from ldct_ext.denoiser.joints import options_for
+from ldct_ext.diffusion.losses import LogMSELoss
+from ldct_ext.diffusion.windows import centre_slice
+from ldct_ext.physics.lesions import ellipsoids, log_uniform, uniform
+
+
+@dataclass
+class ContrastHandler:
+    """Denoises each patch twice, with and without lesions in the same noise, and adds two terms to a trainer's loss.
+
+    They are the log of the squared error without the lesions, and `weight` times the square of the share of each
+    lesion's contrast that was lost.
+
+    Args:
+        frequencies, shares: the target keeps these shares of the removed noise, by cycles a millimetre, so that the
+            result has the grain of a scan. They are linear in between, and constant outside.
+        signal_to_noise: a lesion's contrast over one slice's noise at the lesion's own scale.
+        plain_share: of the lesions are up to four times plainer than that.
+        flat_share: of the lesions lie in one slice alone. They are twice as plain, since no neighbour confirms them.
+    """
+
+    inferer: Callable[..., Tensor]
+    network: nn.Module
+    weight: float
+    frequencies: Sequence[float] = (0.0,)
+    shares: Sequence[float] = (0.0,)
+    count: int = 4
+    diameter_mm: tuple[float, float] = (1.5, 12)
+    signal_to_noise: tuple[float, float] = (1.7, 4)
+    plain_share: float = 0.15
+    flat_share: float = 0.2
+
+    def attach(self, trainer: Any) -> None:
+        if self.weight:
+            trainer.add_event_handler(IterationEvents.LOSS_COMPLETED, self)
+
+    def __call__(self, trainer: Any) -> None:
+        output = trainer.state.output
+        spacing = trainer.state.batch["spacing"].to(trainer.state.device, non_blocking=True)
+        output["loss"] = output["loss"] + self.loss(output["image"], output["label"], spacing)
+
+    def loss(self, windows: Tensor, label: Tensor, spacing: Tensor) -> Tensor:
+        noise = torch.fft.rfft2(centre_slice(windows) - label)
+        target = label + torch.fft.irfft2(noise * self.grain(label, spacing), label.shape[-2:])
+        lesions = self.lesions(windows, noise, spacing)
+        options = options_for(self.inferer, self.network, spacing=spacing.repeat(2, 1))
+        plain, marked = self.inferer(torch.cat([windows, windows + lesions.sum(1)]), self.network, **options).chunk(2)
+
+        sections = lesions[:, :, windows.shape[1] // 2]
+        missing = sections.sum(1, keepdim=True) - (marked - plain)
+        lost = (missing * sections).sum((2, 3)) / sections.square().sum((2, 3))
+        # A faint lesion that lies on a plain one can seem to lose more than all of itself.
+        return LogMSELoss()(plain, target) + self.weight * lost.clamp(-1, 1).square().mean()
+
+    def grain(self, like: Tensor, spacing: Tensor) -> Tensor:
+        """The share at each frequency of each patch's spectrum."""
+        vertical = torch.fft.fftfreq(like.shape[-2], device=like.device)[:, None] / spacing[:, 1].view(-1, 1, 1, 1)
+        horizontal = torch.fft.rfftfreq(like.shape[-1], device=like.device) / spacing[:, 2].view(-1, 1, 1, 1)
+        radius = torch.hypot(vertical, horizontal)
+        share = torch.full_like(radius, self.shares[0])
+        for n in range(1, len(self.shares)):
+            progress = (radius - self.frequencies[n - 1]) / (self.frequencies[n] - self.frequencies[n - 1])
+            share.add_(progress.clamp_(0, 1), alpha=self.shares[n] - self.shares[n - 1])
+        return share
+
+    def lesions(self, windows: Tensor, noise: Tensor, spacing: Tensor) -> Tensor:
+        """As (windows, lesions, slices, rows, columns), in HU. `noise` is the spectrum of each centre slice's."""
+        each = windows.new_empty(len(windows), self.count)
+        flat = uniform(each, 0, 1) < self.flat_share
+        shapes = ellipsoids(uniform(each, *self.diameter_mm), flat, spacing, windows.shape[1:])
+        sections = shapes[:, :, windows.shape[1] // 2]
+        matched = torch.fft.irfft2(noise * torch.fft.rfft2(sections), windows.shape[-2:])
+        noise_at_its_scale = matched.std((2, 3)) / sections.square().sum((2, 3))
+
+        ratio = log_uniform(each, *self.signal_to_noise) * (1 + flat)
+        ratio = ratio * torch.where(uniform(each, 0, 1) < self.plain_share, uniform(each, 1, 4), 1)
+        contrast = ratio * noise_at_its_scale.clamp(0.1, 500) * torch.where(uniform(each, 0, 1) < 0.5, -1, 1)
+        return shapes * contrast[..., None, None, None]
