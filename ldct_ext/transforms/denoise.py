@@ -57,7 +57,7 @@ def by_affine(denoiser: Denoiser, image: MetaTensor) -> MetaTensor:
 
     values = image.as_tensor().detach().to("cpu", torch.float32, copy=True)
     for channel in values if values.ndim == 4 else [values]:
-        volume = Volume(channel.numpy(), affine, 1.0, 0.0, "", lambda *_: None)
+        volume = Volume(channel.numpy(), affine, 1.0, 0.0, "", [], channel.numpy, lambda *_: None)
         (slices,) = volume.axial()
         stack = volume.stack(slices)
         slices[:] = denoiser(torch.from_numpy(slices.copy()), (stack.step, *stack.spacing)).numpy()
