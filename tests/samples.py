@@ -11,8 +11,8 @@ from monai.bundle import ConfigWorkflow
 from pydicom import Dataset, uid
 
 from ldct_ext.bundle import find_bundle
+from ldct_ext.bundle.loading import plain_errors
 from ldct_ext.physics.phantom import body_phantom, scanned
-from ldct_ext.workflows.settings import plain_errors
 
 SIZE, SPACING = 64, 0.8
 TORCHRUN = [
