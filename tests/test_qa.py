@@ -89,6 +89,21 @@ def test_anatomy_in_the_regions_does_not_make_a_noisier_scan_match():
     assert tissue.doses[1].noise.output.hu < 1.1 * tissue.doses[0].noise.input.hu and advice.noise_matches_at == 1
 
 
+def test_a_denoiser_that_weighs_the_whole_slice_is_given_whole_slices(monkeypatch):
+    monkeypatch.setattr(blocks, "SIDE_PIXELS", (96, 96))
+    scene = abdomen()
+
+    def smoothing(share):
+        return lambda stack: (hu + share(hu) * (ndimage.gaussian_filter(hu, 1) - hu) for hu in stack)
+
+    local, by_area = (
+        study(smoothing(share), scene, [1], count=4)[0][0].doses[0]
+        for share in (lambda hu: np.mean(scene > -500), lambda hu: np.mean(hu > -500))
+    )
+    assert (local.example.input.shape, by_area.example.input.shape) == ((96, 96), scene.shape)
+    assert by_area.noise.output.hu == pytest.approx(local.noise.output.hu, rel=0.03)
+
+
 def test_one_slice_is_enough():
     assert study(iter, abdomen(), count=1)[3] == ["Noise removed"]
 
@@ -103,7 +118,7 @@ def test_a_long_scan_is_tested_where_its_tissue_is_and_costs_no_more():
         return iter(stack)
 
     (tissue,) = scan_tests(counting, source_of(hu), [1])
-    assert 1500 < tissue.slices[0] < tissue.slices[1] <= 1600 and sum(lengths) <= 120
+    assert 1500 < tissue.slices[0] < tissue.slices[1] <= 1600 and sum(lengths) <= 122
 
 
 @pytest.mark.parametrize(

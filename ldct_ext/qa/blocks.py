@@ -1,5 +1,6 @@
 """Choose the part of a patient's scan in which each tissue is tested, so that a scan of any size takes a like time."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from math import prod
@@ -9,12 +10,13 @@ from scipy import ndimage
 
 from ldct_ext.qa.lesions import CLEAR_MM, SEEN_MM, depths_mm
 from ldct_ext.qa.source import CONTEXT_SLICES, excerpt, holding, pixel_mm, spread_evenly
-from ldct_ext.qa.tissue import Anatomy, fitting, main_tissue, region_size
-from ldct_ext.scans.stack import Stack
+from ldct_ext.qa.tissue import Anatomy, cut_out, fitting, main_tissue, region_size
+from ldct_ext.scans.stack import Process, Stack
 
 # For all tissues and doses together: how many pixels are denoised, and how many have their dose lowered.
-DENOISED_PIXELS, LOWERED_PIXELS = 760 * 256**2, 110 * 512**2
+DENOISED_PIXELS, LOWERED_PIXELS = 900 * 256**2, 110 * 512**2
 SURVEYED_SLICES, FEWEST_SLICES, MOST_SLICES = 40, 8, 48
+FEWEST_PASSES, FEWEST_SITES = 3, 30
 SIDE_MM, SIDE_PIXELS = 160, (256, 384)
 SITES_APART_MM, SMALLEST_EVEN_MM2 = 9.0, 150.0
 GROUP_MM = np.array([10.0, 27.0, 27.0])  # sites within a box of this size share noise or anatomy
@@ -32,12 +34,33 @@ class Block:
     groups: np.ndarray  # a number for each site
     passes: int  # how many times each dose may be denoised with lesions in it
 
-    def cropped(self, slab: Stack) -> np.ndarray:
-        return np.array([hu[self.square] for hu in slab])
+    def cropped(self, slices: Iterable[np.ndarray]) -> np.ndarray:
+        return np.array([hu[self.square] for hu in slices])
 
 
-def choose_blocks(stack: Stack, doses: int) -> list[Block]:
-    """The first block's tissue is the best one for measuring noise."""
+def choose_blocks(stack: Stack, doses: int, process: Process) -> list[Block]:
+    """Squares leave time for more lesions, but a process that treats them unlike whole slices gets whole slices.
+
+    The first block's tissue is the best one for measuring noise.
+    """
+    side = int(np.clip(SIDE_MM / pixel_mm(stack), *SIDE_PIXELS))
+    blocks = _blocks(stack, doses, (min(side, stack.shape[0]), min(side, stack.shape[1])))
+    return blocks if all(_treated_alike(block, process) for block in blocks) else _blocks(stack, doses, stack.shape)
+
+
+def _treated_alike(block: Block, process: Process) -> bool:
+    """Whether as much is removed around the sites of one slice, from the square alone as from the whole."""
+    index = int(np.bincount(block.sites[:, 0]).argmax())
+    whole = excerpt(block.slab, [index])
+    square = block.cropped(whole)
+    sites, size = block.sites[block.sites[:, 0] == index, 1:], region_size(pixel_mm(whole))
+    outputs = block.cropped(process(whole))[0], next(process(holding(whole, square)))
+    from_whole, from_square = (cut_out(square[0] - output, sites, size).std() for output in outputs)
+    return bool(np.isclose(from_square, from_whole, rtol=0.03, atol=0.05))
+
+
+def _blocks(stack: Stack, doses: int, shape: tuple[int, int], scarce: tuple[str, ...] = ()) -> list[Block]:
+    """A tissue that proves `scarce` leaves its share of the time to the other."""
 
     @cache
     def anatomy(index: int) -> Anatomy:
@@ -47,9 +70,7 @@ def choose_blocks(stack: Stack, doses: int) -> list[Block]:
     anatomies = [anatomy(index) for index in surveyed]
     wanted = ("brain",) if main_tissue(anatomies) == "brain" else ("soft tissue", "lung")
     areas = {name: [each.area_mm2(each.even[name]) for each in anatomies] for name in wanted}
-    tissues = [name for name in wanted if max(areas[name]) >= SMALLEST_EVEN_MM2]
-    side = int(np.clip(SIDE_MM / pixel_mm(stack), *SIDE_PIXELS))
-    shape = (min(side, stack.shape[0]), min(side, stack.shape[1]))
+    tissues = [name for name in wanted if max(areas[name]) >= SMALLEST_EVEN_MM2 and name not in scarce]
 
     blocks = []
     for tissue in tissues:
@@ -68,9 +89,11 @@ def choose_blocks(stack: Stack, doses: int) -> list[Block]:
             places = each.sites(each.even[tissue], SITES_APART_MM) - [part.start for part in square]
             found.append(np.insert(places, 0, n, axis=1))
         sites = fitting(np.concatenate(found), shape, region_size(pixel_mm(stack), SEEN_MM))
+        if len(sites) < FEWEST_SITES:
+            return _blocks(stack, doses, shape, (*scarce, tissue))
         boxes = np.column_stack([depths_mm(slab)[sites[:, 0]], sites[:, 1:] * stack.spacing]) // GROUP_MM
         groups = np.unique(boxes, axis=0, return_inverse=True)[1]
-        blocks.append(Block(tissue, indices, slab, square, sites, groups, max(1, affordable // count - 1)))
+        blocks.append(Block(tissue, indices, slab, square, sites, groups, max(FEWEST_PASSES, affordable // count - 1)))
     return blocks
 
 

@@ -19,7 +19,7 @@ from ldct_ext.qa.source import Source, holding, pixel_mm
 from ldct_ext.qa.tissue import Anatomy, cut_out, fitting, flattest_sites, region_size
 from ldct_ext.scans.stack import Process
 
-ENOUGH_LESIONS, FEWEST_REGIONS, FEWEST_GROUPS = 80, 30, 5
+ENOUGH_LESIONS, FEWEST_GROUPS = 80, 5
 SMALL_REGION_MM, FLATTEST_REGIONS = 10.0, 40
 QUIETEST_HU = 0.5
 STRENGTHS = np.arange(21) / 20
@@ -57,7 +57,8 @@ class TissueResult:
 
 def scan_tests(process: Process, source: Source, doses: Sequence[float], strength: float = 1.0) -> list[TissueResult]:
     """`doses` fall from 1. `strength` is that at which `process` runs."""
-    experiments = [Experiment(process, block, strength) for block in choose_blocks(source.stack, len(doses))]
+    blocks = choose_blocks(source.stack, len(doses), process)
+    experiments = [Experiment(process, block, strength) for block in blocks]
     results = [experiment.run(doses) for experiment in experiments if experiment.twins]
     if not results:
         raise InputError(f"{source.scan.path}: has too little even soft tissue, lung or brain to insert lesions into")
@@ -75,7 +76,7 @@ class Experiment:
         self.layouts = self._layouts()
         placed = [each for layout in self.layouts for each in layout]
         sites = {kind: np.array([n for n, lesion in placed if lesion == kind], int) for kind in LESIONS[block.tissue]}
-        enough = len(block.sites) >= FEWEST_REGIONS and min(map(self._groups, sites.values())) >= FEWEST_GROUPS
+        enough = min(map(self._groups, sites.values())) >= FEWEST_GROUPS
         self.twins = sites if enough else {}  # for each kind, the sites of its lesions
         self.weights = jackknife(block.groups)
 

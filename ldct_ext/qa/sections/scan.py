@@ -1,6 +1,9 @@
 """The report on a patient's scan."""
 
 from collections.abc import Iterator, Mapping
+from operator import itemgetter
+
+import numpy as np
 
 from ldct_ext.qa import tolerances
 from ldct_ext.qa.advice import NOISE_MATCHES_WITHIN, Advice, noise_limited
@@ -9,6 +12,8 @@ from ldct_ext.qa.sections.cells import PAIRS_NOTE, arrow, lines, noise_cells, tr
 from ldct_ext.reports.document import Chart, Check, Pictures, Section, Table
 from ldct_ext.reports.pictures import WINDOWS, ringed, windowed
 
+PICTURE_PIXELS = 256
+
 
 def scan_section(tissues: list[TissueResult], advice: Advice, facts: Mapping[str, str]) -> Section:
     tested = "; ".join(
@@ -16,6 +21,9 @@ def scan_section(tissues: list[TissueResult], advice: Advice, facts: Mapping[str
         f"with {sum(lesion.count for lesion in each.doses[0].lesions)} lesions"
         for each in tissues
     )
+    names = {each.tissue for each in tissues}
+    if "brain" not in names:
+        tested += "".join(f"; not {name}, of which too little is even" for name in {"soft tissue", "lung"} - names)
     conclusions = _on_doses(tissues, advice) if len(tissues[0].doses) > 1 else _on_the_scan(tissues)
     conclusions.append(_on_strength(advice))
     parts = [part for tissue in tissues for part in _parts(tissue)]
@@ -24,6 +32,10 @@ def scan_section(tissues: list[TissueResult], advice: Advice, facts: Mapping[str
 
 def _dose(dose: float) -> str:
     return "full dose" if dose == 1 else f"{100 * dose:g}% dose"
+
+
+def _at(dose: float) -> str:
+    return "as scanned" if dose == 1 else f"at {_dose(dose)}"
 
 
 def _label(dose: float) -> str:
@@ -79,7 +91,7 @@ def _on_doses(tissues: list[TissueResult], advice: Advice) -> list[str]:
 def _on_strength(advice: Advice) -> str:
     if not advice.strengths:
         return "No strength can be advised from a run at a strength of 0."
-    strengths = ", ".join(f"{strength:g} at {_dose(dose)}" for dose, strength in advice.strengths.items())
+    strengths = ", ".join(f"{strength:g} {_at(dose)}" for dose, strength in advice.strengths.items())
     return (
         f"Advised --strength: {strengths}. That is the most at which every kind of lesion keeps "
         f"{tolerances.LEAST_CONTRAST_KEPT:.0%} of its contrast"
@@ -88,8 +100,8 @@ def _on_strength(advice: Advice) -> str:
 
 
 def _checks(tissues: list[TissueResult]) -> list[Check]:
-    cases = {f"{tissue.tissue} at {_dose(result.dose)}": result for tissue in tissues for result in tissue.doses}
-    noise = {f"{tissues[0].tissue} at {_dose(result.dose)}": result.noise for result in tissues[0].doses}
+    cases = {f"{tissue.tissue} {_at(result.dose)}": result for tissue in tissues for result in tissue.doses}
+    noise = {f"{tissues[0].tissue} {_at(result.dose)}": result.noise for result in tissues[0].doses}
     kept = {
         f"{each.lesion} in {case}": each.contrast_kept.value
         for case, result in cases.items()
@@ -123,11 +135,7 @@ def _parts(tissue: TissueResult) -> Iterator[Table | Pictures | Chart]:
         "allow for that, but not for errors of the simulation, nor for other patients.",
     )
     yield Table(f"{name}: contrast kept, with 95% intervals", _contrast_rows(doses))
-    window = WINDOWS[tissue.tissue]
-    reference = ringed(windowed(full.example.input, window), tissue.example_sites)
-    for result in doses:
-        images = {"As scanned, lesions ringed": reference} | triptych(result.example, window, _label(result.dose))
-        yield Pictures(f"{name} at {_dose(result.dose)}, {window_words(window)}", images)
+    yield from _pictures(tissue)
     yield Table(
         f"{name}: per-slice d' of each lesion, with 95% intervals",
         [
@@ -152,6 +160,20 @@ def _parts(tissue: TissueResult) -> Iterator[Table | Pictures | Chart]:
         for result in doses
     }
     yield Chart(f"{name}: noise power spectra", "HU² mm²", spectra)
+
+
+def _pictures(tissue: TissueResult) -> Iterator[Pictures]:
+    """Close up, around the lesion that has the most others near it."""
+    window, full = WINDOWS[tissue.tissue], tissue.doses[0].example.input
+    centres, sides = np.array(tissue.example_sites)[:, :2], np.minimum(full.shape, PICTURE_PIXELS)
+    near = (np.abs(centres[:, None] - centres) < sides / 2).all(2)
+    top, left = (centres[near[near.sum(1).argmax()]].mean(0) - sides / 2).clip(0, full.shape - sides).astype(int)
+    crop = itemgetter(np.s_[top : top + sides[0], left : left + sides[1]])
+    rings = [(row - top, column - left, radius) for row, column, radius in tissue.example_sites]
+    reference = {"As scanned, lesions ringed": ringed(windowed(crop(full), window), rings)}
+    for result in tissue.doses:
+        images = reference | triptych(result.example.map(crop), window, _label(result.dose))
+        yield Pictures(f"{tissue.tissue.capitalize()} {_at(result.dose)}, {window_words(window)}", images)
 
 
 def _detectability_row(result: DoseResult) -> dict[str, str]:
