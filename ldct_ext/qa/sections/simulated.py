@@ -76,7 +76,7 @@ def _tables(doses: dict[str, SimulatedResult]) -> list[Table]:
             "Simulated: TTF50 (/mm)",
             sharpness,
             "The frequency at which a rod's edge is down to a half. Higher is sharper. The faintest rod is not judged: "
-            "its edge is within the noise, and any denoiser softens it.",
+            "its edge is within the noise, where denoisers soften edges most.",
         ),
         Table(
             "Simulated: CT numbers (HU)",
