@@ -1,16 +1,20 @@
 """The mathematics of CECDM."""
 
+from itertools import pairwise
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage, special
 
 from ldct_ext.diffusion import ColdInferer, ColdRestorer, CompoundLoss, TwoStageInferer
 from ldct_ext.diffusion.cold import RULES, degrade
-from ldct_ext.diffusion.losses import Estimate
+from ldct_ext.diffusion.losses import Stages
 from ldct_ext.diffusion.schedules import cold_alphas
-from ldct_ext.networks import UNet
-from ldct_ext.networks.layers import tile_counts
+from ldct_ext.networks import CBAM, TAM, SobelBlock, UNet
+from ldct_ext.networks.tiles import tile_means
 
 torch.manual_seed(0)
 FULL = 50 * torch.randn(4, 1, 32, 32)
@@ -19,14 +23,14 @@ LOW = INPUTS[:, 1:2]
 
 
 class Recorder:
-    """A restorer that always answers with one image."""
+    """A restorer that answers with one image, or with a function of x_t."""
 
     def __init__(self, answer, levels=10):
         self.answer, self.alphas, self.calls = answer, cold_alphas(levels), []
 
-    def __call__(self, images, level, context=None):
+    def __call__(self, images, level, context, spacing):
         self.calls.append((images, level, context))
-        return self.answer
+        return self.answer(images[:, 1:2]) if callable(self.answer) else self.answer
 
 
 @given(st.integers(1, 200), st.sampled_from(["cosine", "linear"]))
@@ -37,8 +41,41 @@ def test_degradation_keeps_the_mean_and_both_ends(levels, kind):
     assert all(abs(degrade(FULL, low, alpha).mean() - FULL.mean()) < 1e-4 for alpha in alphas)
 
 
-def test_cosine_schedule():
+def test_schedules():
     assert cold_alphas(3).tolist() == pytest.approx([1, 0.999, 0.49384, 0], abs=1e-4)
+    assert cold_alphas(3, "linear").tolist() == pytest.approx([1, 0.999, 0.4995, 0])
+
+
+def test_degradation():
+    assert degrade(torch.tensor(40.0), torch.tensor(60.0), torch.tensor(0.75)) == 45
+
+
+@pytest.mark.parametrize(
+    ("rule", "path"), [("plain", [100, 87.5, 57.8125, 28.90625]), ("improved", [100, 87.5, 58.333333, 29.166667])]
+)
+def test_equations_9_and_10_by_hand(rule, path):
+    """With y = 100, a = (0.75, 0.25, 0) and R(x) = x / 2: p = 50, x = 87.5, p = 43.75, and then the rules part.
+
+    Plain: 0.75 p + 0.25 y = 57.8125. Improved: y is taken to be (87.5 - 0.25 p) / 0.75 = 102.083, which gives 58.333.
+    """
+    restorer, low = Recorder(lambda x: x / 2), torch.full((1, 3, 1, 1), 100.0)
+    restorer.alphas = torch.tensor([1, 0.75, 0.25, 0])
+    output = ColdInferer(sampler=rule)(low, restorer, raw=True)
+    assert [*(float(images[0, 1]) for images, *_ in restorer.calls), float(output)] == pytest.approx(path)
+
+
+def test_sampling_feeds_tam_the_last_estimate_and_keeps_the_neighbours():
+    restorer = Recorder(lambda x: x / 2)
+    ColdInferer(3)(INPUTS, restorer)
+    assert [int(level) for _, level, _ in restorer.calls] == [10, 7, 4]
+    for (before, *_), (images, _, context) in pairwise(restorer.calls):
+        assert torch.equal(context, torch.cat([before[:, 1:2] / 2, LOW], dim=1))
+        assert torch.equal(images[:, ::2], INPUTS[:, ::2])
+
+
+def test_the_second_output_gives_contrast_back_once():
+    restorer = Recorder(lambda x: torch.cat([x / 2, x / 2 + LOW], dim=1))
+    assert torch.allclose(ColdInferer(3)(INPUTS, restorer), ColdInferer(3)(INPUTS, restorer, raw=True) + LOW, atol=1e-3)
 
 
 @given(st.sampled_from(RULES), st.integers(1, 50), st.integers(1, 50))
@@ -50,12 +87,18 @@ def test_a_perfect_restorer_follows_the_degradation_back_to_x0(rule, a, b):
         assert torch.allclose(images[:, 1:2], degrade(FULL, LOW, restorer.alphas[level]), atol=1e-2)
 
 
-def test_the_target_never_reaches_tam():
-    restorer = Recorder(torch.ones_like(FULL))
-    TwoStageInferer(restorer.alphas)(INPUTS, restorer, FULL)
-    (_, _, first_context), (second_input, level, second_context) = restorer.calls
-    assert first_context is None and torch.equal(second_context, torch.cat([restorer.answer, LOW], dim=1))
-    assert torch.equal(second_input[:, 1:2], degrade(restorer.answer, LOW, restorer.alphas[level]))
+def test_the_two_stages_of_training():
+    """With x0 = 40, y = 60 and R(x) = x / 2. The target reaches neither the second stage nor TAM."""
+    torch.manual_seed(0)
+    restorer, full = Recorder(lambda x: x / 2), torch.full((500, 1, 1, 1), 40.0)
+    stages = TwoStageInferer(restorer.alphas)(torch.full((500, 3, 1, 1), 60.0), restorer, full)
+    (first, t, no_context), (second, following, context) = restorer.calls
+    assert set(t.tolist()) == set(range(1, 11)) and torch.equal(following[t > 1], t[t > 1] - 1) and no_context is None
+    x_t = 60 - 20 * restorer.alphas[t]
+    x_following = 60 + (x_t / 2 - 60) * restorer.alphas[following]
+    seen = [first[:, 1], second[:, 1], *context.unbind(1), *stages.estimates]
+    wanted = [x_t, x_following, x_t / 2, torch.tensor(60.0), x_t / 2, torch.where(t == 1, x_t, x_following) / 2]
+    assert all(torch.allclose(a.flatten(), b) for a, b in zip(seen, wanted, strict=True))
 
 
 @pytest.fixture(params=[False, True], ids=["strided", "full resolution"])
@@ -65,7 +108,7 @@ def trained(request):
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     for _ in range(3):
         optimizer.zero_grad()
-        CompoundLoss()(TwoStageInferer(network.alphas)(INPUTS, network, FULL), FULL).backward()
+        TwoStageInferer(network.alphas)(INPUTS, network, FULL).loss(CompoundLoss(), FULL).backward()
         optimizer.step()
     return network
 
@@ -74,12 +117,42 @@ def test_every_part_receives_gradient(trained):
     assert [name for name, weight in trained.named_parameters() if not weight.grad.any()] == []
 
 
-def test_sobel_kernels_keep_their_shape(trained):
-    block = trained.backbone.edges
-    shapes = block.kernels() / block.scale.view(-1, 1, 1, 1)
-    assert torch.all(block.scale != 0.1)
-    assert torch.allclose(shapes[4, 3], torch.tensor([[-1.0, -2, -1], [0, 0, 0], [1, 2, 1]]))
-    assert torch.allclose(shapes[2, 0], torch.tensor([[-2.0, -1, 0], [-1, 0, 1], [0, 1, 2]]))
+def test_sobel_block():
+    block, image = SobelBlock(1).requires_grad_(False), FULL[0, 0].numpy()
+    block.bias.fill_(2)
+    diagonals = ([[-2, -1, 0], [-1, 0, 1], [0, 1, 2]], [[0, -1, -2], [1, 0, -1], [2, 1, 0]])
+    edges = [ndimage.sobel(image, axis, mode="constant") for axis in (0, 1)]
+    edges += [ndimage.correlate(image, np.array(kernel), mode="constant") for kernel in diagonals]
+    assert np.allclose(block(FULL)[0], [image, *(0.1 * np.array(edges) + 2)], atol=1e-3)
+    assert [name for name, _ in block.named_parameters()] == ["scale", "bias"]  # the kernels keep their shape
+
+
+def test_cbam():
+    torch.manual_seed(0)
+    block, features = CBAM(8).requires_grad_(False), torch.randn(8, 9, 9).numpy()
+    w_1, b_1, w_2, b_2, kernel, bias = (weight.squeeze().numpy() for weight in block.parameters())
+
+    def mlp(descriptor):
+        hidden = w_1 @ descriptor + b_1
+        return w_2 @ (hidden * special.expit(hidden)) + b_2
+
+    gated = features * special.expit(mlp(features.mean((1, 2))) + mlp(features.max((1, 2))))[:, None, None]
+    maps = zip((gated.mean(0), gated.max(0)), kernel, strict=True)
+    wanted = gated * special.expit(sum(ndimage.correlate(*pair, mode="constant") for pair in maps) + bias)
+    assert np.allclose(block(torch.from_numpy(features)[None])[0], wanted, atol=1e-5)
+
+
+def test_tam_scales_and_shifts_the_time_embedding():
+    block = TAM(1).requires_grad_(False)
+    block.factors.weight.zero_()
+    block.factors.bias.copy_(torch.tensor([0.5, 3]))  # gamma is learnt as its excess over 1
+    assert block(torch.tensor(2.0), INPUTS[:1, :2]) == 1.5 * 2 + 3
+
+
+def test_tam_acts_only_on_what_it_is_fed(trained):
+    level = torch.tensor([7])
+    off, fed, fed_another = (trained(INPUTS, level, context) for context in (None, INPUTS[:, :2], INPUTS[:, 1:]))
+    assert not torch.equal(off, fed) and not torch.equal(fed, fed_another)
 
 
 def test_x_t_stands_in_for_a_missing_neighbour(trained):
@@ -88,10 +161,11 @@ def test_x_t_stands_in_for_a_missing_neighbour(trained):
 
 
 def test_compound_loss_is_the_papers():
-    estimate = Estimate(torch.cat([FULL + 40.96, FULL - 8.192], dim=1), 4096)
+    stages = Stages([FULL + 40.96, FULL - 8.192], 4096)
     wanted = 1.5 * (0.01**2 + 0.002**2) + 0.05 * (0.002**2 + 1e-6) ** 0.5
-    assert float(CompoundLoss()(estimate, FULL)) == pytest.approx(wanted, rel=1e-4)
+    assert float(stages.loss(CompoundLoss(), FULL)) == pytest.approx(wanted, rel=1e-4)
 
 
 def test_a_training_patch_is_one_pooling_tile():
-    assert tile_counts(torch.empty(80, 512), 80) == (1, 6) and tile_counts(torch.empty(80, 512), 0) == (1, 1)
+    features = torch.zeros(1, 1, 80, 512)
+    assert tile_means(features, 80).shape[2:] == (1, 6) and tile_means(features, 0).shape[2:] == (1, 1)

@@ -58,6 +58,10 @@ class ASTInferer(Inferer):
             raise InputError(f"the model has no level {self.start}: choose a start from 1 to {top}")
         return descending_levels(self.start, self.steps)
 
+    def latent(self, image: Tensor, sigma: float, noise: Noise) -> Tensor:
+        """Equation 5, over the square root of abar."""
+        return image + sigma * noise()
+
     def __call__(self, inputs: Tensor, network: Any, spacing: Tensor | None = None, raw: bool = False) -> Tensor:  # type: ignore[override]
         levels = self.check(network)
         if self.steps == 1 and not self.invert and self.mean_from and self.start >= self.mean_from:
@@ -67,7 +71,7 @@ class ASTInferer(Inferer):
 
         def estimates(x: Tensor, level: int) -> Tensor:
             nonlocal estimate_count
-            result = network(torch.cat([x, inputs], dim=1), torch.tensor([level], device=x.device), spacing)
+            result = network(torch.cat([x, inputs], dim=1), torch.full((1,), level, device=x.device), spacing)
             estimate_count = result.shape[1]
             return result
 
@@ -79,7 +83,7 @@ class ASTInferer(Inferer):
             denoise, sigmas = along([1, *levels[-2::-1]])
             x = ddim(denoise, low, sigmas, noise)
         else:
-            x = (network.black if self.start == top else low) + network.schedule[self.start] * noise()
+            x = self.latent(network.black if self.start == top else low, network.schedule[self.start], noise)
         denoise, sigmas = along(levels)
         sample = SOLVERS[self.sampler](denoise, x, sigmas, noise)
         if raw or estimate_count == 1:

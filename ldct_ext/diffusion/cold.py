@@ -42,7 +42,7 @@ class ColdInferer(Inferer):
         return descending_levels(top, top if self.steps is None else self.steps)
 
     def __call__(self, inputs: Tensor, network: Any, spacing: Tensor | None = None, raw: bool = False) -> Tensor:  # type: ignore[override]
-        levels = [torch.tensor([level], device=inputs.device) for level in self.check(network)]
+        levels = [torch.full((1,), level, device=inputs.device) for level in self.check(network)]
         x = low = centre_slice(inputs)
         first = network(inputs, levels[0], None, spacing)
         clean = first[:, :1]

@@ -159,7 +159,8 @@ class NoisePredictor(GaussianAdapter):
     def estimates(self, x: Tensor, windows: Tensor, level: Tensor, spacing: Tensor | None) -> Tensor:
         sigma = self.sigmas[level].view(-1, 1, 1, 1)
         x_t = (x - self.black) / self.unit * torch.rsqrt(1 + (sigma / self.unit) ** 2)
-        features = torch.cat([x_t, (centre_slice(windows) - self.black) / self.unit], dim=1)[:, self.channels]
+        images = [x_t, (centre_slice(windows) - self.black) / self.unit]
+        features = torch.cat([images[n] for n in self.channels], dim=1)
         timesteps = (level - 1).expand(x.shape[0])  # MONAI counts them from 0
         noise = self.backbone(pad_to_multiple(features, self.multiple), timesteps)
         return x - sigma * noise[:, :, : x.shape[-2], : x.shape[-1]].float()
