@@ -122,7 +122,7 @@ def curves(rows: list[Row], baseline: float) -> Figure:
             label = "{model}, {sampler}".format(**line[0]) + ", inverted" * line[0]["invert"]
             style = ".:" if line[0]["invert"] else ".-"
             axes.semilogx(*([row[key] for row in line] for key in ("steps", "psnr")), style, label=label)
-        axes.axhline(baseline, color="grey", label="low-dose input")
+        axes.axhline(baseline, color="black", linestyle="--", label="low-dose input")
         steps = sorted({row["steps"] for row in chosen})
         axes.set_xticks(steps, steps)
         axes.minorticks_off()

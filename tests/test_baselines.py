@@ -73,7 +73,7 @@ def test_linear_attention_tends_to_softmax_attention():
 @pytest.mark.parametrize("bundle", NAMES)
 def test_the_papers_recipe_has_none_of_our_additions(bundle):
     config = read_config(*(find_bundle(bundle) / "configs" / f"{name}.json" for name in ("train", "paper")))
-    parts = [*config["train"]["preprocessing"]["transforms"], *config["train"]["handlers"]]
+    parts = [*config["train"]["preprocessing"]["transforms"], *config["train"]["standard_handlers"]]
     assert [part["_target_"].split(".")[-1] for part in parts] == [
         *("RandReconstructiond", "RandLowDosed"),  # which only cut a real pair
         *("StagesHandler", "LrScheduleHandler", "ValidationHandler"),
