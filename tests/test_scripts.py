@@ -88,8 +88,9 @@ def test_baselines_are_scored_for_each_dose_on_other_patients_and_resume(tmp_pat
 
 
 def test_contrast_kept_is_the_share_of_a_lesion_that_is_left(tmp_path, script):
+    body = np.pad(np.full((140, 140), 60.0), 10, constant_values=-1000)
     for name, noise in (("low", 20), ("full", 5)):
-        ct_series(tmp_path / "A" / name, slices=np.random.default_rng(noise).normal(60, noise, (3, 160, 160)))
+        ct_series(tmp_path / "A" / name, slices=body + np.random.default_rng(noise).normal(0, noise, (3, 160, 160)))
     kept = script.module("baselines.py")["contrast_kept"](
         lambda stack: (0.6 * hu for hu in stack), find_cases(tmp_path)
     )
