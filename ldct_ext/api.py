@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ldct_ext import __version__
-from ldct_ext.bundle import NAMES, load_denoiser
+from ldct_ext.bundle import NAMES
+from ldct_ext.bundle.recordings import quickest_denoiser
+from ldct_ext.denoiser.runtime import RecordedDenoiser
 from ldct_ext.errors import InputError
 from ldct_ext.jobs.runner import Batch
 from ldct_ext.jobs.summary import Summary
@@ -29,7 +31,11 @@ def checked(summary: Summary) -> Summary:
 
 
 def denoising_batch(
-    source: str | Path, target: str | Path, denoiser: "Denoiser", overwrite: bool = False, shared: bool = False
+    source: str | Path,
+    target: str | Path,
+    denoiser: "Denoiser | RecordedDenoiser",
+    overwrite: bool = False,
+    shared: bool = False,
 ) -> Batch:
     derivation = Derivation(
         "ldct denoise", f"{__version__} {denoiser.description}", "denoised", ("113087", "Smoothing")
@@ -53,7 +59,9 @@ def denoise(
         shared: under torchrun, share the series out among the processes, which must all make this call.
         settings: strength, raw, device, batch_size, and the sampler's: sampler, start, steps, invert.
     """
-    return checked(denoising_batch(source, target, load_denoiser(bundle, **settings), overwrite, shared).run(progress))
+    return checked(
+        denoising_batch(source, target, quickest_denoiser(bundle, **settings), overwrite, shared).run(progress)
+    )
 
 
 def simulate(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ldct_ext import __version__
 from ldct_ext.apps.commands import bundles, evaluate, node, quality, scans
-from ldct_ext.apps.startup import import_monai_quickly
+from ldct_ext.apps.startup import unused_packages_hidden
 from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError, error_lines
 
@@ -26,9 +26,9 @@ def parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(parser().parse_args(arguments))
     try:
-        import_monai_quickly()
         reuse_freed_memory()
-        options.pop("run")(**options)
+        with unused_packages_hidden():
+            options.pop("run")(**options)
     except (InputError, OSError) as error:
         sys.exit(error_lines(error))
     except KeyboardInterrupt:

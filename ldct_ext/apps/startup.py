@@ -1,16 +1,19 @@
 """Start faster. Only our own programs do this; a library call must leave its host as it is."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-UNUSED_BY_MONAI_HERE = ("mlflow", "pandas", "matplotlib", "skimage", "itk", "transformers", "huggingface_hub")
+UNUSED = ("mlflow", "pandas", "skimage", "tensorboard", "transformers", "huggingface_hub")
 
 
-def import_monai_quickly() -> None:
+@contextmanager
+def unused_packages_hidden() -> Iterator[None]:
     """MONAI imports every optional package that it finds, which takes seconds. Hide those that no subcommand needs."""
-    hidden = [name for name in UNUSED_BY_MONAI_HERE if name not in sys.modules]
+    hidden = [name for name in UNUSED if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
-        import monai  # noqa: F401
+        yield
     finally:
         for name in hidden:
             del sys.modules[name]

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from ldct_ext.denoiser.devices import choose_device
 from ldct_ext.denoiser.joints import check_inferer, options_for, reach_of
-from ldct_ext.denoiser.pipeline import in_batches, windows
+from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, windows
 from ldct_ext.denoiser.weights import GUARD_WEIGHTS, digest_of, load_weights
 from ldct_ext.diffusion.astn import has_values
 from ldct_ext.diffusion.windows import centre_slice
@@ -24,7 +24,7 @@ from ldct_ext.errors import InputError
 from ldct_ext.scans.stack import Stack, array_stack, check_matrix, check_spacing
 from ldct_ext.scans.values import check_hounsfield, extremes
 
-GPU_PIXELS, CPU_PIXELS = 16 * 512**2, 6 * 512**2  # at a time, by default
+GPU_PIXELS = 16 * 512**2  # at a time, by default
 GPU_THREADS = 2
 Transform = Callable[[dict[str, Tensor]], Any]
 Window = list[tuple[Tensor, Tensor] | None]  # each slice as it came, and preprocessed
@@ -180,9 +180,8 @@ def _workers(device: torch.device, pixels: int, batch_size: int | None) -> Itera
     if device.type != "cpu":
         yield batch_size or min(max(GPU_PIXELS // pixels, 1), 64), _gpu_threads(), GPU_THREADS
         return
-    # A CPU takes slices side by side on separate threads, which beats splitting each among them.
     cores = torch.get_num_threads()
-    threads = min(cores, max(CPU_PIXELS // pixels, 1))
+    threads = cpu_threads(cores, pixels)
     try:
         with ThreadPoolExecutor(batch_size or threads, "", torch.set_num_threads, (cores // threads,)) as pool:
             yield 1, pool, batch_size or threads

@@ -13,6 +13,12 @@ from typing import Any, TypeVar
 from ldct_ext.scans.stack import Stack
 
 T = TypeVar("T")
+CPU_PIXELS = 8 * 512**2  # at a time, by default
+
+
+def cpu_threads(cores: int, pixels: int) -> int:
+    """A CPU takes slices side by side on separate threads, which beats splitting each among them."""
+    return min(cores, max(CPU_PIXELS // pixels, 1))
 
 
 def windows(stack: Stack, slices: Iterable[T], reach: int) -> Iterator[list[T | None]]:

@@ -1,12 +1,72 @@
-"""Open a graph in ONNX Runtime."""
+"""Run a recorded denoiser in ONNX Runtime, which starts in a tenth of the time that PyTorch and MONAI take."""
 
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import Any
+
+import numpy as np
+
+from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, windows
+from ldct_ext.errors import InputError
+from ldct_ext.scans.stack import Stack
+
+Window = list[tuple[np.ndarray, np.ndarray] | None]  # each slice as it came, and prepared
 
 
 def open_graph(graph: bytes, threads: int = 0) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+@dataclass
+class RecordedDenoiser:
+    """Streams what a `Denoiser` would on a CPU, from the graphs of its `prepare` and its `restore`."""
+
+    prepare: bytes
+    restore: bytes
+    name: str
+    description: str
+    reach: int
+    batch_size: int | None = None
+    device = "cpu"
+
+    @cached_property
+    def sessions(self) -> tuple[Any, Any]:
+        return open_graph(self.prepare, 1), open_graph(self.restore, 1)
+
+    def stream(self, stack: Stack) -> Iterator[np.ndarray]:
+        prepare, restore = self.sessions
+        spacing, missing = np.array([stack.step, *stack.spacing], np.float32), np.full(stack.shape, np.nan, np.float32)
+
+        def held(hu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            hu = np.asarray(hu, np.float32)[None]
+            return hu, prepare.run(None, {"slices": hu})[0][0]
+
+        def denoise(batch: list[Window]) -> np.ndarray:
+            (window,) = batch
+            prepared = np.stack([missing if each is None else each[1] for each in window])[None]
+            inputs = {"originals": window[self.reach][0], "windows": prepared, "spacing": spacing}  # type: ignore[index]
+            (result,) = restore.run(None, {used.name: inputs[used.name] for used in restore.get_inputs()})
+            if np.isnan(result.sum()):
+                raise InputError(f"bundle {self.name} gave NaN or infinite values; its weights may have diverged")
+            return result
+
+        threads = self.batch_size or cpu_threads(_cores(), prod(stack.shape))
+        with ThreadPoolExecutor(threads) as pool:
+            yield from in_batches(denoise, windows(stack, map(held, stack), self.reach), 1, pool, threads)
+
+
+def _cores() -> int:
+    """As many as PyTorch would use. torchrun sets the variable, to share a machine among its processes."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(wanted), 1) if wanted.isdecimal() else allowed

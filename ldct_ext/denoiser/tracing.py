@@ -5,11 +5,14 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ldct_ext.denoiser.module import Denoiser
-from ldct_ext.scans.stack import MAX_NEIGHBOUR_GAP_MM
+from ldct_ext.denoiser.runtime import RecordedDenoiser
+from ldct_ext.diffusion import ASTInferer
+from ldct_ext.scans.stack import MAX_NEIGHBOUR_GAP_MM, array_stack
 
 OPSET = 17
 
@@ -60,3 +63,35 @@ def to_onnx(
             dynamo=False,
         )
     return file.getvalue()
+
+
+class _Method(nn.Module):
+    def __init__(self, denoiser: Denoiser, name: str) -> None:
+        super().__init__()
+        self.denoiser, self.name = denoiser, name
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return getattr(self.denoiser, self.name)(*inputs)
+
+
+def recorded(denoiser: Denoiser) -> RecordedDenoiser | None:
+    """The denoiser as graphs for one slice at a time, if they give its results on another matrix and spacing."""
+    if isinstance(denoiser.inferer, ASTInferer) and not denoiser.inferer.gives_mean:  # a graph would draw other noise
+        return None
+    hu, plane = torch.zeros(1, 70, 90), {1: "rows", 2: "columns"}
+    inputs = {"originals": hu, "windows": hu.repeat(1, 2 * denoiser.reach + 1, 1, 1), "spacing": torch.ones(3)}
+    axes = {"originals": plane, "windows": {2: "rows", 3: "columns"}, "denoised": plane}
+    trial = array_stack(np.random.default_rng(0).normal(40, 25, (2, 211, 149)), (1.5, 0.5, 0.5))
+    try:
+        recording = RecordedDenoiser(
+            to_onnx(_Method(denoiser, "prepare"), {"slices": hu}, "prepared", {"slices": plane, "prepared": plane}),
+            to_onnx(_Method(denoiser, "restore"), inputs, "denoised", axes),
+            denoiser.name,
+            denoiser.description,
+            denoiser.reach,
+            denoiser.batch_size,
+        )
+        agrees = np.allclose(list(recording.stream(trial)), list(denoiser.stream(trial)), rtol=0, atol=0.05)
+    except Exception:  # each operator that cannot be recorded fails in its own way
+        return None
+    return recording if agrees else None

@@ -13,7 +13,8 @@ from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application, Operator, OperatorSpec
 
 from ldct_ext.api import denoising_batch
-from ldct_ext.bundle import NAMES, load_denoiser
+from ldct_ext.bundle import NAMES
+from ldct_ext.bundle.recordings import quickest_denoiser
 from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError, error_lines
 from ldct_ext.jobs.runner import Batch
@@ -71,7 +72,7 @@ def main() -> None:
     reuse_freed_memory()
     context = Application.init_app_context([sys.argv[0], *rest])
     try:
-        denoiser = load_denoiser(options.bundle or _packaged_bundle(Path(context.model_path)) or NAMES[0])
+        denoiser = quickest_denoiser(options.bundle or _packaged_bundle(Path(context.model_path)) or NAMES[0])
         batch = denoising_batch(context.input_path, context.output_path, denoiser)
     except InputError as error:
         sys.exit(error_lines(error))

@@ -1,5 +1,6 @@
 """The conditioned DDPM: AST-n sampling, and the forward process that trains it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +48,10 @@ class ASTInferer(Inferer):
     seed: int = 0
     mean_from: int | None = None
 
+    @property
+    def gives_mean(self) -> bool:
+        return self.steps == 1 and not self.invert and self.start >= (self.mean_from or math.inf)
+
     def check(self, network: Any) -> list[int]:
         """The levels to visit, if the settings are possible."""
         if not hasattr(network, "schedule"):
@@ -64,7 +69,7 @@ class ASTInferer(Inferer):
 
     def __call__(self, inputs: Tensor, network: Any, spacing: Tensor | None = None, raw: bool = False) -> Tensor:  # type: ignore[override]
         levels = self.check(network)
-        if self.steps == 1 and not self.invert and self.mean_from and self.start >= self.mean_from:
+        if self.gives_mean:
             return network(inputs, None, spacing, raw)
         low, top = centre_slice(inputs), len(network.schedule) - 1
         noise, estimate_count = noise_source(low, self.seed), 1

@@ -38,11 +38,13 @@ class Stage(nn.Module):
         self.resample = resample
         self.blocks = nn.Sequential(*(Residual(channels, second_kernel) for _ in range(blocks)))
 
-    def forward(self, features: Tensor, embedding: Tensor, gain: Tensor | None, skip: Tensor | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, embedding: Tensor, tiled: bool, gain: Tensor | None, skip: Tensor | None = None
+    ) -> Tensor:
         features = self.resample(features)
         if gain is not None:
             features = features * gain
-        features = features.add_(spread(embedding, features))
+        features = features.add_(spread(embedding, features) if tiled else embedding)
         return self.blocks(features if skip is None else features.add_(skip))
 
 
@@ -78,7 +80,7 @@ class UNet(nn.Module):
         gate_floor: float = 0.0,
     ) -> None:
         super().__init__()
-        self.in_channels = in_channels
+        self.in_channels, self.out_channels = in_channels, out_channels
         fold = 1 if full_resolution else 2
         self.multiple = max(4, fold * 2 ** (len(widths) - 1))
         self.stage_widths = [*widths, *widths[-2::-1]]
@@ -120,6 +122,7 @@ class UNet(nn.Module):
         if self.tam is not None:  # noqa: SIM102 (TorchScript needs the two tests apart)
             if context is not None:
                 embedding = self.tam(embedding, pad_to_multiple(context, self.multiple))
+        tiled = self.tam is not None and context is not None
         embeddings = list(embedding.split(self.stage_widths, dim=1))
         # Geometry scales the features. Added to them, it would drown the faint ones of a quiet scan.
         gains: list[Tensor] = []
@@ -130,9 +133,9 @@ class UNet(nn.Module):
         features = self.edges(pad_to_multiple(images, self.multiple).contiguous(memory_format=torch.channels_last))
         skips: list[Tensor] = []
         for stage in self.encoder:
-            features = stage(features, embeddings.pop(0), gains.pop(0) if len(gains) else None)
+            features = stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None)
             skips.append(features)
         skips.pop()
         for stage in self.decoder:
-            features = stage(features, embeddings.pop(0), gains.pop(0) if len(gains) else None, skips.pop())
+            features = stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None, skips.pop())
         return self.unfold(self.head(features))[:, :, : images.shape[-2], : images.shape[-1]].float()

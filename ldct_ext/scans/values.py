@@ -1,5 +1,7 @@
 """CT numbers: their range, the pixels that are not measurements, and how files store them."""
 
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -35,11 +37,9 @@ def padding(hu: Slices) -> Slices:
 
     A fill value is that of any flat 3x3 corner. A flat region holds no noise, so leaving it as it is loses nothing.
     """
-    fill: Any = False
-    for corner in (hu[..., :3, :3], hu[..., :3, -3:], hu[..., -3:, :3], hu[..., -3:, -3:]):
-        value = corner[..., :1, :1]
-        fill = (hu == value) & _none(corner != value) | fill
-    image_so_far = (~fill).cumsum(-1)
+    corners = (hu[..., :3, :3], hu[..., :3, -3:], hu[..., -3:, :3], hu[..., -3:, -3:])
+    fill = reduce(or_, ((hu == corner[..., :1, :1]) & _none(corner != corner[..., :1, :1]) for corner in corners))
+    image_so_far = (1 - 1 * fill).cumsum(-1)
     return fill & ((image_so_far == 0) | (image_so_far == image_so_far[..., -1:]))
 
 

@@ -22,7 +22,17 @@ from ldct_ext.workflows.processes import rank
 logger = logging.getLogger(__name__)
 LAST = Path("models", "last.pt")
 # A run may resume with any of these changed. The patients on each side are compared apart from the settings.
-FREE_SETTINGS = {"iterations", "val_interval", "device", "workers", "mlflow", "amp", "output_dir", "bundle_root"}
+FREE_SETTINGS = {
+    "iterations",
+    "val_interval",
+    "device",
+    "workers",
+    "mlflow",
+    "amp",
+    "bfloat16",
+    "output_dir",
+    "bundle_root",
+}
 FREE_SETTINGS |= {"dataset_dir", "held_out", "imports", "training", "initialize", "finalize", "run"}
 
 

@@ -41,7 +41,8 @@ class ContrastHandler:
     flat_share: float = 0.2
 
     def attach(self, trainer: Any) -> None:
-        if self.weight:
+        # A second output is trained by this alone, so with no weight it must still learn to denoise.
+        if self.weight or getattr(getattr(self.network, "backbone", None), "out_channels", 1) == 2:
             trainer.add_event_handler(IterationEvents.LOSS_COMPLETED, self)
 
     def __call__(self, trainer: Any) -> None:

@@ -19,7 +19,7 @@ from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError
 
 REFERENCE = re.compile(r"@(\w+(?:#\w+)?)")
-SWITCHES = ("raw", "overwrite", "mlflow", "amp", "invert")
+SWITCHES = ("raw", "overwrite", "mlflow", "amp", "bfloat16", "invert")
 ALWAYS_KNOWN = {"initialize", "finalize", "input_format"}
 
 

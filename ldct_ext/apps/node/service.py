@@ -18,7 +18,7 @@ from ldct_ext.apps.node.denoising import Denoising
 from ldct_ext.apps.node.forwarding import Forwarding
 from ldct_ext.apps.node.receiver import Listening, Receiver
 from ldct_ext.apps.node.spool import Spool
-from ldct_ext.bundle import load_denoiser
+from ldct_ext.bundle.recordings import quickest_denoiser
 
 log = logging.getLogger(__name__)
 M_ARENA_MAX = -8  # from glibc's malloc.h
@@ -34,7 +34,7 @@ def run_node(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     _share_one_heap()
-    denoiser = load_denoiser(**model)
+    denoiser = quickest_denoiser(**model)
     _log_only_our_own_lines()
 
     receiver = Receiver(listening, spool)
