@@ -2,6 +2,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from samples import ct_series
 
 from ldct_ext.apps.cli import main
 
@@ -31,3 +32,12 @@ def ldct(capsys):
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def routine(tmp_path_factory):
+    """Routine-dose scans of three patients."""
+    root = tmp_path_factory.mktemp("routine")
+    for number in range(3):
+        ct_series(root / str(number), noise=10, PatientID=f"HEADER-ID-{number}")
+    return root

@@ -7,6 +7,7 @@ from functools import cache
 import nibabel
 import numpy as np
 import pydicom
+import torch
 from monai.bundle import ConfigWorkflow
 from pydicom import Dataset, uid
 
@@ -23,7 +24,7 @@ TORCHRUN = [
     "--local-addr=127.0.0.1",
     "--nproc-per-node=2",
 ]
-TINY_TRAINING = {"iterations": 2, "batch_size": 2, "patch_size": 32, "val_slices": 1, "mlflow": False}
+TINY_TRAINING = {"iterations": 2, "batch_size": 2, "patch_size": 32, "val_slices": 1, "workers": 0, "mlflow": False}
 
 
 @cache
@@ -133,3 +134,14 @@ def run_config(bundle, run_id, *configs, **settings):
 def train(bundle, data, output, *overlays, **settings):
     settings = TINY_TRAINING | settings
     return run_config(bundle, "training", "train", *overlays, dataset_dir=data, output_dir=output, **settings)
+
+
+def last_checkpoint(folder):
+    return torch.load(folder / "models" / "last.pt", weights_only=True)
+
+
+def training_command(bundle, data, output, *overlays, **settings):
+    """The arguments to Python, in the model zoo's form: with no id."""
+    files = [str(find_bundle(bundle) / "configs" / f"{name}.json") for name in ("train", *overlays)]
+    settings = TINY_TRAINING | {"config_file": files, "dataset_dir": data, "output_dir": output} | settings
+    return ["-m", "monai.bundle", "run", *(f"--{name}={value}" for name, value in settings.items())]

@@ -7,11 +7,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import ct_series, noisy, train
+from samples import last_checkpoint, noisy, run_config, train
 
 import ldct_ext
-from ldct_ext.bundle import copy_bundle, find_bundle, load_denoiser, read_config
-from ldct_ext.guard import ContrastGuard, LearntGuard
+from ldct_ext.bundle import find_bundle, load_denoiser, read_config
+from ldct_ext.bundle.writing import copy_bundle
+from ldct_ext.guard import ContrastGuard, LearntGuard, MeanGuard
 
 sizes, spacings = st.integers(1, 90), st.floats(0.2, 3)
 CURVE = [0.02, 0.06, 0.5], [1, 0.1, 0.1]
@@ -28,9 +29,10 @@ def stuck(logit):
 
 
 @pytest.fixture(scope="module")
-def shipped():
-    guard = load_denoiser(device="cpu").guard.requires_grad_(False)
-    guard.quiet_hu = 0
+def learnt():
+    torch.manual_seed(0)
+    guard = LearntGuard([0.02, 0.06, 0.16, 0.3, 0.5], [1, 0, 0.05, 0.24, 0], specks=1.5).eval().requires_grad_(False)
+    guard.gates.head.weight.normal_(std=0.1)
     return guard
 
 
@@ -48,15 +50,15 @@ def test_open_gates_give_back_their_bands_whole_on_any_grid(between_rows, betwee
 
 
 @given(spacings)
-def test_nothing_removed_means_nothing_added(shipped, spacing):
+def test_nothing_removed_means_nothing_added(learnt, spacing):
     low = noise(1, 1, 60, 60)
-    assert torch.equal(shipped(low, low, (spacing, spacing)), low)
+    assert torch.equal(learnt(low, low, (spacing, spacing)), low)
 
 
 @given(st.floats(0.3, 4), st.floats(-900, 900))
-def test_every_dose_and_tissue_is_treated_alike(shipped, scale, level):
+def test_every_dose_and_tissue_is_treated_alike(learnt, scale, level):
     low = noise(1, 1, 96, 96)
-    plain, other = (shipped(s * low + hu, s * low / 4 + hu, (0.8, 0.8)) for s, hu in ((1, 0), (scale, level)))
+    plain, other = (learnt(s * low + hu, s * low / 4 + hu, (0.8, 0.8)) for s, hu in ((1, 0), (scale, level)))
     assert torch.allclose((other - level) / scale, plain, atol=0.3)
 
 
@@ -77,28 +79,44 @@ def test_a_speck_goes_back_whole_and_an_edge_does_not(spacing):
     assert torch.allclose(ContrastGuard([0.1], [0], specks=1.5)(low, denoised, (spacing, spacing)), wanted)
 
 
-def test_a_denoiser_that_shifts_ct_numbers_is_undone(shipped):
+def test_a_denoiser_that_shifts_ct_numbers_is_undone(learnt):
     low = noise(1, 1, 256, 256)
-    assert abs((shipped(low, low / 4 + 20, (0.8, 0.8)) - low)[..., 64:-64, 64:-64].mean()) < 0.3
+    for guard in (learnt, MeanGuard()):
+        assert abs((guard(low, low / 4 + 20, (0.8, 0.8)) - low)[..., 64:-64, 64:-64].mean()) < 0.3
 
 
-def test_a_bundle_with_a_fixed_guard_needs_no_guard_weights(tmp_path):
+@given(sizes, sizes, st.floats(-50, 50))
+def test_the_mean_guard_undoes_a_shift_at_any_size(rows, columns, shift):
+    low = noise(2, 1, rows, columns)
+    assert torch.allclose(MeanGuard()(low, low + shift, (1, 1)), low, atol=1e-3)
+
+
+def test_only_a_learnt_guard_needs_weights(tmp_path):
     copy_bundle("ldct_ddpm", tmp_path / "bundle")
-    (tmp_path / "bundle/models/guard.pt").unlink()
+    (tmp_path / "bundle/models/guard.pt").unlink(missing_ok=True)
+    path, curve = tmp_path / "bundle/configs/inference.json", {"frequencies": [0.1], "shares": [1]}
+    path.write_text(json.dumps(read_config(path) | {"guard": {"_target_": "ldct_ext.guard.LearntGuard", **curve}}))
     with pytest.raises(ldct_ext.InputError, match=r"guard\.pt: no such checkpoint"):
         load_denoiser(tmp_path / "bundle")
-    path = tmp_path / "bundle/configs/inference.json"
-    guard = {"_target_": "ldct_ext.guard.ContrastGuard", "frequencies": [0.1], "shares": [1]}
-    path.write_text(json.dumps(read_config(path) | {"guard": guard}))
+    path.write_text(json.dumps(read_config(path) | {"guard": {"_target_": "ldct_ext.guard.ContrastGuard", **curve}}))
     assert np.allclose(ldct_ext.denoise_array(noisy(), 1, tmp_path / "bundle"), noisy(), atol=0.01)
 
 
 @pytest.mark.parametrize("guarded", ["ldct_ddpm", "cecdm"])
-def test_training_a_guard_changes_nothing_else_in_the_bundle(tmp_path, guarded):
-    data, output = ct_series(tmp_path / "data", noise=10), tmp_path / "out"
-    train("ldct_ddpm", data, output, "guard", guarded=guarded, **{"guard#widths": [8, 8]})
-    assert (output / "models/model.pt").read_bytes() == (find_bundle(guarded) / "models/model.pt").read_bytes()
-    assert load_denoiser(output).guard.gates.head.weight.abs().sum() > 0
+def test_training_a_guard_changes_nothing_else_in_the_bundle(tmp_path, routine, guarded):
+    train("ldct_ddpm", routine, tmp_path, "guard", guarded=guarded, **{"guard#widths": [8, 8]})
+    assert (tmp_path / "models/model.pt").read_bytes() == (find_bundle(guarded) / "models/model.pt").read_bytes()
+    assert load_denoiser(tmp_path).guard.gates.head.weight.abs().sum() > 0
     for raw in (True, False):
-        before, after = (ldct_ext.denoise_array(noisy(), 1, bundle, raw=raw) for bundle in (guarded, output))
+        before, after = (ldct_ext.denoise_array(noisy(), 1, bundle, raw=raw) for bundle in (guarded, tmp_path))
         assert np.array_equal(before, after) == raw
+
+    run_config(tmp_path, "training", "train_guard", iterations=3)
+    assert last_checkpoint(tmp_path)["iteration"] == 3
+
+
+def test_a_guard_can_be_trained_for_a_baseline_that_has_none(tmp_path, routine):
+    train("ldct_ddpm", routine, tmp_path / "plain", "regression")
+    train("ldct_ddpm", routine, tmp_path / "guarded", "guard", guarded=tmp_path / "plain")
+    assert "unguarded" in load_denoiser(tmp_path / "plain").description
+    assert "learnt" in load_denoiser(tmp_path / "guarded").description

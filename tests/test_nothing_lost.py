@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from samples import TORCHRUN, ct_image, ct_series, hu_in, images_in, noisy, save
 
 import ldct_ext
-from ldct_ext.bundle import copy_bundle
+from ldct_ext.bundle.writing import copy_bundle
 from ldct_ext.scans.dicom.discovery import find_series
 from ldct_ext.scans.staging import staged
 

@@ -11,6 +11,7 @@ from monai.networks.schedulers import DDPMScheduler
 from samples import noisy, write_json
 
 import ldct_ext
+from ldct_ext.apps import retrofit
 from ldct_ext.bundle import load_denoiser
 from ldct_ext.diffusion.solvers import SOLVERS
 
@@ -41,7 +42,8 @@ def make(folder, origin, **settings):
 
 @pytest.mark.parametrize("origin", ["monai", "generative"])
 @pytest.mark.parametrize("settings", [{}, {"value_range": [-1, 1], "condition": "first"}], ids=["paper", "other"])
-def test_the_bundle_computes_what_the_original_network_does(tmp_path, ldct, origin, settings):
+def test_the_bundle_computes_what_the_original_network_does(tmp_path, ldct, monkeypatch, origin, settings):
+    monkeypatch.setattr(retrofit, "_check_on_phantom", lambda *_: None)  # random weights denoise nothing
     original = make(tmp_path, origin, **settings)
     ldct("retrofit", tmp_path / "mine.pt", tmp_path / "mine.json", tmp_path / "bundle")
     black, unit = (1024, 2048) if settings else (-1024, 4096)
@@ -61,3 +63,43 @@ def test_wrong_arguments_are_refused(tmp_path, ldct):
     make(tmp_path, "generative")
     write_json(tmp_path / "mine.json", {"network": SIZES | {"channels": [8, 16], "attention_levels": [False, False]}})
     assert "does not fit" in ldct("retrofit", tmp_path / "mine.pt", tmp_path / "mine.json", tmp_path / "b", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("beta_start", float("nan")),
+        ("beta_end", None),
+        ("levels", "1000"),
+        ("levels", 10**12),
+        ("hu_range", [0, 0]),
+        ("value_range", ["0", "1"]),
+        ("condition", ["last"]),
+        ("condition", "middle"),
+        ("schedule", "cosine"),
+    ],
+)
+def test_a_bad_value_is_refused_by_its_key(tmp_path, ldct, key, value):
+    make(tmp_path, "monai", **{key: value})
+    assert (
+        key
+        in ldct("retrofit", tmp_path / "mine.pt", tmp_path / "mine.json", tmp_path / "b", fails=True).split(": ", 3)[-1]
+    )
+    assert not (tmp_path / "b").exists()
+
+
+def test_a_model_is_refused_if_its_description_makes_the_phantom_worse(tmp_path, ldct, monkeypatch):
+    def exact_noise(self, images, timesteps):
+        """What a model would predict whose full-dose estimate is the smoothed condition."""
+        x_t, low = images.chunk(2, dim=1)
+        alpha = DDPMScheduler().alphas_cumprod[timesteps].view(-1, 1, 1, 1)
+        clean = torch.nn.functional.avg_pool2d(low, 3, 1, 1, count_include_pad=False)
+        return (x_t - alpha.sqrt() * clean) / (1 - alpha).sqrt()
+
+    monkeypatch.setattr(DiffusionModelUNet, "forward", exact_noise)
+    arguments = "retrofit", tmp_path / "mine.pt", tmp_path / "mine.json", tmp_path / "bundle"
+    make(tmp_path, "monai", condition="first")
+    assert "makes a phantom worse" in ldct(*arguments, fails=True) and not (tmp_path / "bundle").exists()
+    make(tmp_path, "monai")
+    ldct(*arguments)
+    assert "guard=" in load_denoiser(tmp_path / "bundle").description

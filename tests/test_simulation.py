@@ -3,7 +3,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from ldct_ext.transforms.training import RandBodyPatch, RandLowDose
 from samples import ct_series, hu_in, images_in
 
 import ldct_ext
@@ -13,6 +12,7 @@ from ldct_ext.physics.phantom import scanned
 from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude, principal_mixes
 from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.scans.stack import array_stack
+from ldct_ext.transforms import RandLowDosed
 
 Y, X = np.indices((256, 256)) - 127.5
 WATER = np.where(np.hypot(Y, X) < 110, 0, -1000).astype(np.float32)
@@ -68,12 +68,13 @@ def test_an_impossible_dose_is_refused(tmp_path, dose):
 
 def test_training_targets_keep_a_share_of_the_noise_and_neighbours_share_it(tmp_path):
     cases = find_cases(ct_series(tmp_path, slices=[WATER] * 3))
-    patches = PatchDataset(cases, lambda sample: RandLowDose()(RandBodyPatch(24, 1)(sample)), neighbours=True)
+    lowering = RandLowDosed()
+    patches = PatchDataset(cases, lowering, region=24, reach=1)
     correlations = []
-    for sample in (patches[n] for n in range(60)):
-        if all(low is not None and low.min() > -500 for low in sample["low"]):
-            assert np.allclose(sample["full"][1], sample["low"][1] * RandLowDose.kept, atol=1e-3)
-            correlations.append(np.corrcoef(sample["low"][0].ravel(), sample["low"][1].ravel())[0, 1])
+    for sample in (patches[n] for n in range(120)):
+        if sample["image"].min() > -500:  # in water, with both neighbours
+            assert np.allclose(sample["label"][0], sample["image"][1] * lowering.label_share, atol=1e-3)
+            correlations.append(np.corrcoef(sample["image"][0].ravel(), sample["image"][1].ravel())[0, 1])
     assert 0.1 < np.mean(correlations) < 0.5
 
 

@@ -26,7 +26,8 @@ def export(target: Path, overwrite: bool = False, **settings: Any) -> None:
         raise InputError(f"{target}: the name must end in .onnx or .ts")
     if target.exists() and not overwrite:
         raise InputError(f"{target}: exists; add --overwrite to replace it")
-    denoiser = load_denoiser(**settings | {"device": "cpu"})
+    settings["device"] = "cpu"
+    denoiser = load_denoiser(**settings)
     recorded, other = _example(2, 70, 90, 0.8), _example(3, 211, 149, 0.5)
     refusal = f"bundle {denoiser.name} cannot be exported whole with these settings"
     try:

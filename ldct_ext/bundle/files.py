@@ -1,6 +1,7 @@
 """Where bundles are, and their configs as plain data."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ PACKAGE = Path(__file__).parents[1]
 # In a wheel, or in a checkout.
 SHIPPED = PACKAGE / "bundles" if (PACKAGE / "bundles").is_dir() else PACKAGE.parent / "bundles"
 NAMES = ("ldct_ddpm", "cecdm")
+MIRROR_PADDING = {"_target_": "ldct_ext.transforms.MirrorPaddingd", "keys": "image"}
 
 
 def find_bundle(bundle: str | Path) -> Path:
@@ -27,10 +29,21 @@ def shipped_config(name: str) -> Path:
 
 
 def read_json(path: Path) -> Config:
+    if not isinstance(content := _parsed(path), dict):
+        raise InputError(f"{path}: cannot be read as a config: it is not a JSON object")
+    return content
+
+
+def _parsed(path: Path) -> Any:
     try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as a config: {one_line(error)}") from error
+
+
+def resuming_config(folder: Path, settings: Mapping[str, Any]) -> Path:
+    """The config that resumes a run. In a guard's run, train.json is the guarded bundle's."""
+    return folder / "configs" / ("train_guard.json" if "guarded" in settings else "train.json")
 
 
 def read_config(*paths: Path) -> Config:
@@ -43,6 +56,23 @@ def read_config(*paths: Path) -> Config:
     except (OSError, ValueError, KeyError, AttributeError) as error:
         raise InputError(f"{paths[-1]}: cannot be read as a config: {one_line(error)}") from error
     return parser.get()
+
+
+def configs_in(root: Path) -> dict[Path, Config]:
+    """A bundle's configs, overlays and metadata, without the datalists, splits and notes that may lie beside them."""
+    contents = {path: _parsed(path) for path in sorted(root.glob("configs/*.json"))}
+    bases = [contents.get(root / "configs" / f"{name}.json") or {} for name in ("train", "inference", "evaluate")]
+    names = {"name", *(name for base in bases for name in base)}
+    return {path: content for path, content in contents.items() if _is_config(content, names)}
+
+
+def _is_config(content: Any, names: set[str]) -> bool:
+    if not isinstance(content, dict) or "validation" in content or "test" in content:
+        return False
+    training = content.get("training") or "$"  # in a config it holds expressions, and in a datalist scans
+    if not str(training).lstrip("['\"").startswith(("$", "%", "@")):
+        return False
+    return any(re.split("#|::", key.lstrip("+"))[0] in names for key in content)
 
 
 def write_json(path: Path, config: Mapping[str, Any]) -> None:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
+from monai.data.utils import affine_to_spacing
 from monai.transforms import MapTransform, Transform
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -28,14 +29,17 @@ def denoise_array(
             `MetaTensor` with an affine needs none: the affine gives its plane and spacing.
     """
     if has_geometry(hu):
-        return by_affine(load_denoiser(bundle, **settings), hu).as_tensor().cpu().numpy()  # type: ignore[arg-type]
+        own = affine_to_spacing(hu.affine, hu.affine.shape[-1] - 1).numpy()
+        if spacing is not None and not np.isclose(np.reshape(spacing, (-1, 1)), own, rtol=0.01).any(1).all():
+            raise InputError(f"the spacing {spacing} is not that of the image's affine, {own.round(3)}; leave it out")
+        return by_affine(load_denoiser(bundle, **settings), hu).as_tensor().cpu().numpy()
     if spacing is None:
         raise InputError("give the spacing in millimetres, since the array has no affine")
     slices = hu.detach() if isinstance(hu, Tensor) else torch.from_numpy(np.array(hu, dtype=np.float32))
     return load_denoiser(bundle, **settings)(slices, spacing).cpu().numpy()
 
 
-def has_geometry(image: Any) -> bool:
+def has_geometry(image: Any) -> TypeGuard[MetaTensor]:
     """MONAI gives the identity to an image that it knows nothing about, so that counts only if it came from a file."""
     if not isinstance(image, MetaTensor):
         return False
@@ -75,8 +79,8 @@ class Denoise(Transform):
         self.denoiser = load_denoiser(bundle, **settings)
 
     def __call__(self, data: Any) -> MetaTensor:
-        if not isinstance(data, MetaTensor):
-            raise InputError("Denoise needs a MetaTensor, whose affine gives the plane and spacing; see load_denoiser")
+        if not has_geometry(data):
+            raise InputError("Denoise needs a MetaTensor with an affine, for the plane and spacing; see load_denoiser")
         return by_affine(self.denoiser, data)
 
 

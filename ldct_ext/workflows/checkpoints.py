@@ -12,15 +12,14 @@ import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint
 
-from ldct_ext.bundle.files import Config, write_json
-from ldct_ext.bundle.upgrade import FORMAT, upgraded_checkpoint
+from ldct_ext.bundle.files import Config, resuming_config, write_json
+from ldct_ext.bundle.upgrade import FORMAT, LAST, upgraded_checkpoint
 from ldct_ext.bundle.writing import Weights
 from ldct_ext.errors import InputError
 from ldct_ext.scans.staging import staged
 from ldct_ext.workflows.processes import rank
 
 logger = logging.getLogger(__name__)
-LAST = Path("models", "last.pt")
 # A run may resume with any of these changed. The patients on each side are compared apart from the settings.
 FREE_SETTINGS = {
     "iterations",
@@ -52,7 +51,7 @@ def saved_run(folder: Path, settings: Config) -> dict[str, Any]:
         if saved["config"].get(name) != settings.get(name):
             raise InputError(
                 f"{folder}: holds a run with another '{name}'; choose another output_dir, or resume that run with its "
-                f"own config: `ldct upgrade {folder}`, then --config_file {folder / 'configs' / 'train.json'}"
+                f"own config: `ldct upgrade {folder}`, then --config_file {resuming_config(folder, saved['config'])}"
             )
     return saved
 

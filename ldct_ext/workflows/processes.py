@@ -2,7 +2,9 @@
 
 import logging
 import os
+from unittest.mock import patch
 
+import ignite.distributed
 import torch
 from torch import distributed, nn
 
@@ -24,6 +26,7 @@ def join_processes(device: str | None) -> torch.device:
         torch.cuda.set_device(chosen)
     if "RANK" in os.environ and not distributed.is_initialized():
         distributed.init_process_group("nccl" if chosen.type == "cuda" else "gloo")
+        _tell_ignite()
     if rank():
         logging.disable(logging.INFO)
     return chosen
@@ -32,6 +35,14 @@ def join_processes(device: str | None) -> torch.device:
 def leave_processes() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
+        _tell_ignite()
+
+
+def _tell_ignite() -> None:
+    """Inside a SLURM job, Ignite would take the rank from variables that only srun sets, and not from torchrun's."""
+    with patch.dict(os.environ):
+        os.environ.pop("SLURM_JOB_ID", None)
+        ignite.distributed.sync()
 
 
 def data_parallel(network: nn.Module) -> nn.Module:

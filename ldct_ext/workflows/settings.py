@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import json
+import logging
 import re
 import sys
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from typing import Any
 from monai.bundle import ConfigParser, ConfigWorkflow
 
 from ldct_ext.bundle.files import Config, read_json
-from ldct_ext.bundle.loading import plain_errors
+from ldct_ext.bundle.loading import plain_errors, users_error
 from ldct_ext.denoiser.memory import reuse_freed_memory
 from ldct_ext.errors import InputError
 
@@ -44,19 +45,25 @@ def running_config(base: str) -> Iterator[RunningConfig]:
     from_command_line = getattr(sys.modules["__main__"], "__package__", None) == "monai.bundle"
     if from_command_line:
         reuse_freed_memory()
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(_is_not_users_error)
     try:
         with plain_errors():
             workflow = _running_workflow()
-            config, original = (
-                RunningConfig(workflow.parser, workflow.config_root_path.parent),
-                workflow.config_root_path / base,
-            )
+            config = RunningConfig(workflow.parser, workflow.config_root_path.parent)
+            original = workflow.config_root_path / base
             _check_names(config.settings, read_json(original) if original.exists() else config.settings)
             yield config
     except InputError as error:
         if from_command_line:
             raise SystemExit(f"error: {error}") from None
         raise
+
+
+def _is_not_users_error(record: logging.LogRecord) -> bool:
+    """Ignite and MONAI log an error at each level that it passes, and pydicom each decoder's, with a traceback."""
+    error = sys.exception()
+    return not (error and record.levelno >= logging.ERROR and (users_error(error) or record.name.startswith("pydicom")))
 
 
 def _running_workflow() -> ConfigWorkflow:

@@ -14,10 +14,14 @@ def bundle(name: str, target: Path) -> None:
 
 
 def upgrade(folder: Path) -> None:
-    from ldct_ext.bundle.upgrade import upgrade_bundle
+    from ldct_ext.bundle.upgrade import ORIGINALS, upgrade_bundle
 
     changed = upgrade_bundle(folder)
-    print(f"Upgraded {len(changed)} files in {folder}" if changed else f"{folder} is already up to date")
+    if not changed:
+        print(f"{folder} is already up to date")
+        return
+    print(f"Upgraded {', '.join(path.name for path in changed)}. The originals are in {folder / ORIGINALS}.")
+    print("Your settings and parts were kept, but for the rate schedule, the weight average and soft_tissue_share.")
 
 
 def export(**options: Any) -> None:
