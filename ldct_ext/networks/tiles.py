@@ -19,7 +19,7 @@ def tile_means(features: Tensor, window: int) -> Tensor:
 
 
 def tile_peaks(features: Tensor, window: int) -> Tensor:
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():
         return _gathered(features, window, True)
     return F.adaptive_max_pool2d(features, [tile_count(length, window) for length in features.shape[-2:]])
 

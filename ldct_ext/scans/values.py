@@ -39,7 +39,7 @@ def padding(hu: Slices) -> Slices:
     """
     corners = (hu[..., :3, :3], hu[..., :3, -3:], hu[..., -3:, :3], hu[..., -3:, -3:])
     fill = reduce(or_, ((hu == corner[..., :1, :1]) & _none(corner != corner[..., :1, :1]) for corner in corners))
-    image_so_far = (1 - 1 * fill).cumsum(-1)
+    image_so_far = (2 * ~fill).cumsum(-1)  # ONNX sums no booleans, and TorchScript drops a factor of 1
     return fill & ((image_so_far == 0) | (image_so_far == image_so_far[..., -1:]))
 
 
