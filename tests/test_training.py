@@ -50,15 +50,19 @@ def test_each_overlay_trains_a_bundle_that_denoises(tmp_path, routine, bundle, o
 def test_a_short_training_gains_on_the_phantom(tmp_path, bundle):
     for number in range(2):
         ct_series(tmp_path / "data" / str(number), 1, slices=[noisy(number, 4, 192)], PatientID=str(number))
-    train(bundle, tmp_path / "data", tmp_path / "out", iterations=100, batch_size=4, contrast_weight=0)
+    one_kind_of_noise = [
+        {"_target_": "ldct_ext.transforms.RandReconstructiond", "size": 32, "resample_prob": 0, "cutoff": [0.4, 0.5]},
+        {"_target_": "ldct_ext.transforms.RandLowDosed", "noise_hu": [30, 50], "usual_hu": [30, 50]},
+    ]
+    settings = {"iterations": 60, "batch_size": 4, "train#preprocessing#transforms": one_kind_of_noise}
+    train(bundle, tmp_path / "data", tmp_path / "out", contrast_weight=0, **settings)
     clean = body_phantom(256)[64:192, 32:160]
     low = scanned(clean, 0.8, 40, seed=9)
     errors = [
         np.mean((hu - clean) ** 2)
         for hu in (low, ldct_ext.denoise_array(low, 0.8, tmp_path / "out", raw=True, steps=1))
     ]
-    print("GAIN", 10 * np.log10(errors[0] / errors[1]))
-    assert 10 * np.log10(errors[0] / errors[1]) > 1
+    assert 10 * np.log10(errors[0] / errors[1]) > 2
 
 
 @pytest.mark.parametrize("bundle", NAMES)
