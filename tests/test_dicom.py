@@ -20,8 +20,9 @@ def stacks_in(folder):
     return [stack for series in find_series(folder).whole() for stack, _ in series.stacks]
 
 
-def expected(hu):
-    return ldct_ext.denoise_array(hu, SPACING).round()
+def is_denoised(stored, hu, spacing=SPACING, bundle="ldct_ddpm"):
+    """To the nearest HU. Files may go through ONNX Runtime, whose last digits are not PyTorch's."""
+    return np.abs(stored - ldct_ext.denoise_array(hu, spacing, bundle)).max() < 0.51
 
 
 def test_output_is_a_derived_series_with_the_sources_header(tmp_path, ldct):
@@ -49,7 +50,7 @@ def test_output_is_a_derived_series_with_the_sources_header(tmp_path, ldct):
         assert new.ImageType[0] == "DERIVED" and "IconImageSequence" not in new
         for part in (ldct_ext.__version__, "bundle=ldct_ddpm", "weights=", "steps=1", "strength=1"):
             assert part in new.DerivationDescription
-    assert np.array_equal(hu_in(tmp_path / "out"), expected(hu_in(source)))
+    assert is_denoised(hu_in(tmp_path / "out"), hu_in(source), (2, SPACING, SPACING))
 
 
 def save_encoded(image, path, syntax):
@@ -70,7 +71,7 @@ LOSSLESS += [uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless]
 @pytest.mark.parametrize("syntax", LOSSLESS, ids=lambda syntax: syntax.keyword)
 def test_lossless_encodings_give_the_same_output(tmp_path, syntax):
     ldct_ext.denoise(save_encoded(ct_image(noisy()), tmp_path / "no_extension", syntax), tmp_path / "out")
-    assert np.array_equal(hu_in(tmp_path / "out")[0], expected(noisy()))
+    assert is_denoised(hu_in(tmp_path / "out")[0], noisy())
     assert images_in(tmp_path / "out")[0].PatientName == "Phantöm^Made"
 
 
@@ -85,7 +86,7 @@ def test_a_file_without_a_preamble_is_found(tmp_path):
     del image.file_meta
     image.save_as(tmp_path / "bare", implicit_vr=True)
     ldct_ext.denoise(tmp_path / "bare", tmp_path / "out")
-    assert np.array_equal(hu_in(tmp_path / "out")[0], expected(noisy()))
+    assert is_denoised(hu_in(tmp_path / "out")[0], noisy())
 
 
 def test_lossy_input_stays_marked_lossy(tmp_path):
@@ -138,7 +139,7 @@ def test_each_slice_keeps_its_own_rescale(tmp_path):
     for n, (slope, intercept) in enumerate([(1, -1024), (0.5, -1100), (0.25, -2048)]):
         save(ct_image(noisy(), n, slope, intercept, "uint16"), tmp_path / "in" / f"{n}.dcm")
     ldct_ext.denoise(tmp_path / "in", tmp_path / "out")
-    assert np.abs(hu_in(tmp_path / "out") - expected(noisy())).max() <= 0.5
+    assert is_denoised(hu_in(tmp_path / "out"), [noisy()] * 3, (1, SPACING, SPACING))
 
 
 @pytest.mark.parametrize("bundle", ["ldct_ddpm", "cecdm"])
@@ -147,8 +148,8 @@ def test_enhanced_frames_come_out_in_their_own_places(tmp_path, bundle):
     source = save(enhanced_ct([noisy(n) for n in order], [2.0 * n for n in order]), tmp_path / "enhanced.dcm")
     ldct_ext.denoise(source, tmp_path / "out", bundle)
     (image,) = images_in(tmp_path / "out")
-    wanted = ldct_ext.denoise_array([noisy(n) for n in range(3)], (2, SPACING, SPACING), bundle).round()
-    assert np.array_equal(image.pixel_array - 1024, wanted[order])
+    by_position = image.pixel_array[np.argsort(order)] - 1024
+    assert is_denoised(by_position, [noisy(n) for n in range(3)], (2, SPACING, SPACING), bundle)
     for number, groups in enumerate(image.PerFrameFunctionalGroupsSequence, 1):
         assert groups.DerivationImageSequence[0].SourceImageSequence[0].ReferencedFrameNumber == number
     assert image.SharedFunctionalGroupsSequence[0].CTImageFrameTypeSequence[0].FrameType[0] == "DERIVED"

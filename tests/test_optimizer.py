@@ -62,7 +62,8 @@ class History:
 
 
 def history_of(routine, folder, *overlays, **settings):
-    settings |= {"train#handlers": [{"_target_": f"{__name__}.History"}], "contrast_weight": 0, "patch_size": 16}
+    settings |= {"train#handlers": [{"_target_": f"{__name__}.History"}], "patch_size": 16}
+    settings |= {"contrast_weight": 0, "network_def#backbone#out_channels": 1}
     return train("ldct_ddpm", routine, folder, *overlays, **settings).train_handlers[0]
 
 

@@ -39,12 +39,12 @@ def outputs_of(bundle, routine, folder, *overlays, **settings):
 def assert_denoises_in_hounsfield_units(folder):
     """A barely trained model changes a slice a little. One given HU unscaled, or with no residual, ruins it."""
     low = noisy()[:61, 5:]
-    assert 0 < np.abs(ldct_ext.denoise_array(low, SPACING, folder, raw=True) - low).mean() < 30
+    assert 0 < np.abs(ldct_ext.denoise_array(low, SPACING, folder) - low).mean() < 30
 
 
 @both
 def test_a_stock_loss_scores_the_prediction_against_the_label(tmp_path, routine, bundle):
-    settings = {"loss": {"_target_": "torch.nn.L1Loss"}, "contrast_weight": 0}
+    settings = {"loss": {"_target_": "torch.nn.L1Loss"}, "contrast_weight": 0, "network_def#backbone#out_channels": 1}
     for output in outputs_of(bundle, routine, tmp_path, **settings):
         assert output.keys() == {"image", "label", "pred", "loss"} and output["pred"].shape == output["label"].shape
         assert output["loss"] > 0

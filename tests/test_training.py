@@ -55,13 +55,10 @@ def test_a_short_training_gains_on_the_phantom(tmp_path, bundle):
         {"_target_": "ldct_ext.transforms.RandLowDosed", "noise_hu": [30, 50], "usual_hu": [30, 50]},
     ]
     settings = {"iterations": 60, "batch_size": 4, "train#preprocessing#transforms": one_kind_of_noise}
-    train(bundle, tmp_path / "data", tmp_path / "out", contrast_weight=0, **settings)
+    train(bundle, tmp_path / "data", tmp_path / "out", **settings)
     clean = body_phantom(256)[64:192, 32:160]
     low = scanned(clean, 0.8, 40, seed=9)
-    errors = [
-        np.mean((hu - clean) ** 2)
-        for hu in (low, ldct_ext.denoise_array(low, 0.8, tmp_path / "out", raw=True, steps=1))
-    ]
+    errors = [np.mean((hu - clean) ** 2) for hu in (low, ldct_ext.denoise_array(low, 0.8, tmp_path / "out"))]
     assert 10 * np.log10(errors[0] / errors[1]) > 2
 
 

@@ -54,7 +54,8 @@ def test_scaling_type_and_both_forms_are_kept(tmp_path):
 def test_single_slices_and_time_series(tmp_path, data):
     nibabel.Nifti1Image(data, np.diag([-SPACING, -SPACING, 2, 1])).to_filename(tmp_path / "in.nii")
     ldct_ext.denoise(tmp_path / "in.nii", tmp_path / "out.nii")
-    wanted = ldct_ext.denoise_array(data.T.reshape(-1, *data.shape[1::-1]), SPACING)
+    volumes = data.T.reshape(-1, *np.atleast_3d(data).shape[2::-1])
+    wanted = np.array([ldct_ext.denoise_array(slices, (2, SPACING, SPACING)) for slices in volumes])
     assert np.allclose(nibabel.load(tmp_path / "out.nii").get_fdata().T.reshape(wanted.shape), wanted, atol=0.01)
 
 
