@@ -87,7 +87,9 @@ def test_a_copy_holds_nothing_about_patients(tmp_path):
     write_json(run / "configs/list.json", {"name": "mine", "training": [{"image": "Jane Doe/100%/a"}]})
     write_json(run / "configs/names.json", ["Jane Doe"])
     write_json(run / "configs/notes.json", {"HEADER-ID-1": "Jane Doe"})
-    write_json(run / "configs/mine.json", {"seed": 3, "split#held_out": ["HEADER-ID-2"], "split#dataset": "Jane Doe"})
+    write_json(
+        run / "configs/mine.json", {"seed": 3, "split#held_out": "$['HEADER-ID-2']", "split#dataset": "Jane Doe"}
+    )
 
     copy = tmp_path / "copy"
     copy_bundle(run, copy)

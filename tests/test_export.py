@@ -61,12 +61,17 @@ def test_settings_are_recorded_and_the_file_needs_none_of_our_code(tmp_path, ldc
     assert np.allclose(np.load(tmp_path / "out.npy"), wanted, atol=0.05)
 
 
-def test_a_baseline_is_exported_too(tmp_path, ldct, routine):
-    train("ldct_ddpm", routine, tmp_path, "redcnn", **{"network_def#width": 4})
-    ldct("export", tmp_path / "model.onnx", "--bundle", tmp_path)
+@pytest.mark.parametrize("suffix", [".onnx", ".ts"])
+def test_a_network_that_never_saw_padding_has_it_mirrored_in_the_file_too(tmp_path, ldct, routine, suffix):
+    transforms = [{"_target_": "ldct_ext.transforms.RandReconstructiond", "size": 32}]
+    transforms += [{"_target_": "ldct_ext.transforms.RandLowDosed"}]
+    settings = {"network_def#width": 4, "learning_rate": 0.02, "train#preprocessing#transforms": transforms}
+    train("ldct_ddpm", routine, tmp_path, "redcnn", **settings)
+    assert "MirrorPaddingd" in (tmp_path / "configs/inference.json").read_text()
+    ldct("export", tmp_path / f"model{suffix}", "--bundle", tmp_path)
     hu = scan(2, 60, 50, -2048)
     wanted = ldct_ext.denoise_array(hu, (2, 0.8, 0.8), tmp_path)
-    assert np.allclose(opened(tmp_path / "model.onnx")(hu, [2, 0.8, 0.8]), wanted, atol=0.05)
+    assert np.allclose(opened(tmp_path / f"model{suffix}")(hu, [2, 0.8, 0.8]), wanted, atol=0.05)
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".ts"])

@@ -40,8 +40,8 @@ def export(target: Path, overwrite: bool = False, **settings: Any) -> None:
                 result = torch.jit.load(io.BytesIO(graph))(*other.values()).numpy()
     except Exception as error:  # each operator that cannot be recorded fails in its own way
         raise InputError(f"{refusal}: {one_line(error)[:200]}") from error
-    if not (error_hu := np.quantile(np.abs(result - denoiser(**other).numpy()), 0.999)) < 1:
-        raise InputError(f"{refusal}: the file would differ by {error_hu:.1f} HU, as when sampling draws noise")
+    if not np.quantile(np.abs(result - denoiser(**other).numpy()), 0.999) < 1:
+        raise InputError(f"{refusal}: its pixels would differ, as with random sampling or a sliding window")
     write_bytes(target, graph)
 
 

@@ -31,6 +31,7 @@ SHAREABLE = (*COMMON, "models/model.pt", f"models/{GUARD_WEIGHTS}", "docs/*.md")
 # Settings that may name a patient, outright or in a path, and what stands in for each.
 PRIVATE = {"held_out": None, "patients": None, "dataset_dir": "", "dataset": "", "output_dir": "output"}
 PRIVATE |= {"log_dir": "output", "bundle_root": ".", "teacher": None, "guarded": "@bundle_root"}
+WIRING = re.compile(r"""[@$%][^'"]*""")  # a reference, or an expression that quotes no text
 REFERENCE = re.compile(r"@(\w+)")
 
 
@@ -88,7 +89,7 @@ def _copy_configs(source: Path, target: Path, **model: Any) -> None:
 
 def _anonymous(value: Any, name: str = "") -> Any:
     """A config without the names of patients, and without paths, which often hold them."""
-    if name in ("network_def", "backbone") or str(value).startswith(("@", "$", "%")):
+    if name in ("network_def", "backbone") or WIRING.fullmatch(str(value)):
         return value
     if isinstance(value, dict):
         return {key: _anonymous(part, re.split("#|::", key)[-1]) for key, part in value.items()}

@@ -39,8 +39,12 @@ def _mirrored(hu: Tensor) -> Tensor:
     """Reflects along the column or the row, whichever reaches the image sooner."""
     inside, hu = ~padding(hu), in_range(hu)
     along_row, row_distance = _reflected(hu, inside)
-    along_column, column_distance = (each.mT for each in _reflected(hu.mT, inside.mT))
+    along_column, column_distance = map(_transposed, _reflected(_transposed(hu), _transposed(inside)))
     return torch.where(column_distance < row_distance, along_column, along_row)
+
+
+def _transposed(slices: Tensor) -> Tensor:
+    return slices.transpose(-2, -1)  # ONNX export lacks `mT`
 
 
 def _reflected(hu: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:

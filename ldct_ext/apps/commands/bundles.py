@@ -21,7 +21,7 @@ def upgrade(folder: Path) -> None:
         print(f"{folder} is already up to date")
         return
     print(f"Upgraded {', '.join(path.name for path in changed)}. The originals are in {folder / ORIGINALS}.")
-    print("Your settings and parts were kept, but for the rate schedule, the weight average and soft_tissue_share.")
+    print("Your settings and parts were kept. Training gets today's rate schedule, weight average and patch sampling.")
 
 
 def export(**options: Any) -> None:
