@@ -30,14 +30,14 @@ from ldct_ext.apps.node.archive import Archive
 from ldct_ext.apps.node.peers import Address, allowed_callers
 from ldct_ext.apps.node.receiver import Listening, Receiver
 from ldct_ext.apps.node.spool import Spool
-from ldct_ext.bundle import load_denoiser
+from ldct_ext.bundle.recordings import quickest_denoiser
 
 LISTENING = Listening("LDCT", LOOPBACK, 0, allowed_callers([], LOOPBACK), None, 32, 10**9)
 
 
 @pytest.fixture(scope="module")
 def make_batch():
-    return partial(denoising_batch, denoiser=load_denoiser())
+    return partial(denoising_batch, denoiser=quickest_denoiser())
 
 
 @pytest.fixture

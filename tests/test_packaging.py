@@ -12,7 +12,7 @@ def test_an_installed_wheel_carries_the_bundles(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     assert len(list(site.glob("ldct_ext/bundles/*/models/model.pt"))) == 2
     assert (site / "ldct_ext/reports/templates/report.html").exists()
-    script = "import ldct_ext.bundle as b, ldct_ext; print(b.SHIPPED); ldct_ext.denoise('in', 'out', 'cecdm')"
+    script = "import ldct_ext.bundle.files as b, ldct_ext; print(b.SHIPPED); ldct_ext.denoise('in', 'out', 'cecdm')"
     ct_series(tmp_path / "in")
     output = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}

@@ -46,6 +46,7 @@ def test_an_old_run_gives_its_old_pixels_before_and_after_an_upgrade(ldct, name)
     run_config(run, "inference", "inference", dataset_dir=ct_series(Path("in"), slices=low), output_dir="out")
     assert np.abs(hu_in(Path("out")) - guarded).max() <= 1
 
+    assert "fades faint lesions" in (run / "configs/metadata.json").read_text()
     once = contents(run)
     assert "up to date" in ldct("upgrade", run) and contents(run) == once
     for path, content in originals.items():

@@ -14,6 +14,7 @@ PACKAGE = Path(__file__).parents[1]
 # In a wheel, or in a checkout.
 SHIPPED = PACKAGE / "bundles" if (PACKAGE / "bundles").is_dir() else PACKAGE.parent / "bundles"
 NAMES = ("ldct_ddpm", "cecdm")
+FADING_OUTPUT = {"channel_def": {"0": "full-dose estimate, with no guard: it fades faint lesions"}}
 MIRROR_PADDING = {"_target_": "ldct_ext.transforms.MirrorPaddingd", "keys": "image"}
 
 

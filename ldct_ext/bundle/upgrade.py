@@ -5,7 +5,17 @@ from typing import Any
 
 import torch
 
-from ldct_ext.bundle.files import configs_in, find_bundle, resuming_config, write_bytes, write_json
+from ldct_ext.bundle.files import (
+    FADING_OUTPUT,
+    Config,
+    configs_in,
+    find_bundle,
+    read_json,
+    resuming_config,
+    shipped_config,
+    write_bytes,
+    write_json,
+)
 from ldct_ext.bundle.format1 import upgraded
 from ldct_ext.denoiser.weights import read_checkpoint
 from ldct_ext.errors import InputError
@@ -29,6 +39,9 @@ def upgrade_bundle(bundle: str | Path) -> list[Path]:
     """Rewrite the folder in place, each file whole and with its original kept, and return the files that changed."""
     root = find_bundle(bundle)
     configs = {path: new for path, old in configs_in(root).items() if (new := upgraded(old)) != old}
+    metadata = root / "configs" / "metadata.json"
+    if root / "configs" / "inference.json" in configs and metadata.exists():
+        configs[metadata] = _described_anew(read_json(metadata))
     is_old_run = (root / LAST).exists() and read_checkpoint(root / LAST).get("format") != FORMAT
     saved = upgraded_checkpoint(root / LAST) if is_old_run else None
     changed = [*configs, *([root / LAST] if saved else [])]
@@ -42,3 +55,10 @@ def upgrade_bundle(bundle: str | Path) -> list[Path]:
         with staged(root / LAST) as partial:
             torch.save(saved, partial)
     return changed
+
+
+def _described_anew(metadata: Config) -> Config:
+    """MONAI's exports now call the network on one slice, and still leave out the guard that these networks need."""
+    formats = read_json(shipped_config("metadata"))["network_data_format"]
+    formats["outputs"]["pred"] |= FADING_OUTPUT
+    return metadata | {"network_data_format": formats}

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ldct_ext.bundle.files import (
+    FADING_OUTPUT,
     MIRROR_PADDING,
     Config,
     configs_in,
@@ -51,7 +52,7 @@ def write_bundle(target: Path, template: Path, config: Mapping[str, Any], weight
     formats = metadata["network_data_format"]
     formats["inputs"]["image"] |= config.get("input_format", {})
     if not config.get("contrast_weight"):
-        formats["outputs"]["pred"]["channel_def"] = {"0": "full-dose estimate, with no guard: it fades faint lesions"}
+        formats["outputs"]["pred"] |= FADING_OUTPUT
     inference = upgraded(read_config(template / "configs" / "inference.json")) | _with_references(config, MODEL_KEYS)
     if "RandFieldEdged" not in str(config["train"]):  # the network never saw padding
         transforms = inference["preprocessing"]["transforms"]
