@@ -13,6 +13,8 @@ from ldct_ext.diffusion.losses import LogMSELoss
 from ldct_ext.diffusion.windows import centre_slice
 from ldct_ext.physics.lesions import ellipsoids, log_uniform, uniform
 
+LUNG_HU = -500
+
 
 @dataclass
 class ContrastHandler:
@@ -27,6 +29,7 @@ class ContrastHandler:
         signal_to_noise: a lesion's contrast over one slice's noise at the lesion's own scale.
         plain_share: of the lesions are up to four times plainer than that.
         flat_share: of the lesions lie in one slice alone. They are twice as plain, since no neighbour confirms them.
+        lung_factor: multiplies the weight in the lungs, where so much of the anatomy is as fine as noise.
     """
 
     inferer: Callable[..., Tensor]
@@ -39,6 +42,7 @@ class ContrastHandler:
     signal_to_noise: tuple[float, float] = (1.7, 4)
     plain_share: float = 0.15
     flat_share: float = 0.2
+    lung_factor: float = 3.0
 
     def attach(self, trainer: Any) -> None:
         # A second output is trained by this alone, so with no weight it must still learn to denoise.
@@ -61,7 +65,9 @@ class ContrastHandler:
         missing = sections.sum(1, keepdim=True) - (marked - plain)
         lost = (missing * sections).sum((2, 3)) / sections.square().sum((2, 3))
         # A faint lesion that lies on a plain one can seem to lose more than all of itself.
-        return LogMSELoss()(plain, target) + self.weight * lost.clamp(-1, 1).square().mean()
+        in_lung = (label * sections).sum((2, 3)) / sections.sum((2, 3)) < LUNG_HU
+        weights = self.weight * torch.where(in_lung, self.lung_factor, 1.0)
+        return LogMSELoss()(plain, target) + (weights * lost.clamp(-1, 1).square()).mean()
 
     def grain(self, like: Tensor, spacing: Tensor) -> Tensor:
         """The share at each frequency of each patch's spectrum."""
@@ -78,7 +84,10 @@ class ContrastHandler:
         """As (windows, lesions, slices, rows, columns), in HU. `noise` is the spectrum of each centre slice's."""
         each = windows.new_empty(len(windows), self.count)
         flat = uniform(each, 0, 1) < self.flat_share
-        shapes = ellipsoids(uniform(each, *self.diameter_mm), flat, spacing, windows.shape[1:])
+        diameter = torch.where(
+            uniform(each, 0, 1) < 0.5, uniform(each, *self.diameter_mm), log_uniform(each, *self.diameter_mm)
+        )
+        shapes = ellipsoids(diameter, flat, spacing, windows.shape[1:])
         sections = shapes[:, :, windows.shape[1] // 2]
         matched = torch.fft.irfft2(noise * torch.fft.rfft2(sections), windows.shape[-2:])
         noise_at_its_scale = matched.std((2, 3)) / sections.square().sum((2, 3))
