@@ -39,6 +39,12 @@ COLUMNS = {
 }
 LDCT = [sys.executable, "-m", "ldct_ext"]
 Command = Sequence[object]
+MODULE = """import sys, numpy, torch, ldct_ext
+ldct_ext.load_denoiser()(torch.from_numpy(numpy.load(sys.argv[1])), (2, 0.7, 0.7))"""
+EXPORTED = """import pathlib, sys, numpy
+from ldct_ext.denoiser.runtime import open_graph
+inputs = {"hu": numpy.load(sys.argv[1]), "spacing": numpy.float32([2, 0.7, 0.7])}
+open_graph(pathlib.Path(sys.argv[2]).read_bytes()).run(None, inputs)"""
 ON_GPU = torch.cuda.is_available()
 
 
@@ -80,6 +86,27 @@ class Inputs:
             image.save_as(folder / f"{number}.dcm", enforce_file_format=True)
         return folder
 
+    def tree(self, count: int) -> Path:
+        """Many series of one small slice."""
+        image = pydicom.dcmread(next(self.series(1).iterdir()))
+        image.set_pixel_data(image.pixel_array[::8, ::8].copy(), "MONOCHROME2", image.BitsStored)
+        folder = self.folder / f"tree{count}"
+        folder.mkdir()
+        for number in range(count):
+            image.SOPInstanceUID, image.SeriesInstanceUID = uid.generate_uid(), uid.generate_uid()
+            image.save_as(folder / f"{number}.dcm", enforce_file_format=True)
+        return folder
+
+    def array(self, count: int) -> Path:
+        path = self.folder / f"{count}.npy"
+        np.save(path, [self.frames[number % len(self.frames)].hu() for number in range(count)])
+        return path
+
+    def exported(self) -> Path:
+        if not (path := self.folder / "denoiser.onnx").exists():
+            run([*LDCT, "export", path])
+        return path
+
     def pair(self, count: int) -> Path:
         for dose in ("low", "full"):
             shutil.copytree(self.series(count), self.folder / f"pair{count}" / dose, dirs_exist_ok=True)
@@ -111,6 +138,8 @@ def main() -> None:
         series = inputs.series
         call = "import sys, ldct_ext; ldct_ext.denoise(*sys.argv[1:])"
 
+        run([*LDCT, "denoise", series(1), out])  # the first run on a machine records the denoiser
+
         def slices(small: int, large: int) -> tuple[int, int]:
             """On a GPU a short scan's time is lost in the scatter of start-up."""
             return (small, 2000) if ON_GPU else (small, large)
@@ -131,6 +160,10 @@ def main() -> None:
                 lambda n: [*LDCT, "denoise", series(n), out, "--bundle", "cecdm", "--steps", 10],
             ),
             "Python call": (slices(1, 100), lambda n: [sys.executable, "-c", call, series(n), out]),
+            "module": (slices(1, 48), lambda n: [sys.executable, "-c", MODULE, inputs.array(n)]),
+            "exported ONNX": ((1, 16), lambda n: [sys.executable, "-c", EXPORTED, inputs.array(n), inputs.exported()]),
+            "tree (64x64 series)": ((20, 2000), lambda n: [*LDCT, "denoise", inputs.tree(n), out]),
+            "ldct compare": ((2, 300), lambda n: [*LDCT, "compare", series(n), series(n), out / "page.html"]),
             "bundle inference": (slices(1, 100), lambda n: bundle_run("inference", "inference.json", series(n), out)),
             "Deploy application": (
                 (1, 100),
@@ -164,7 +197,8 @@ def main() -> None:
 
     device = torch.cuda.get_device_name() if ON_GPU else f"{os.cpu_count()} {platform.machine()} cores"
     print(f"{device}, torch {torch.__version__}\n\n{markdown(rows, COLUMNS)}\n")
-    print(f"import monai: {run([sys.executable, '-c', 'import monai'])[0]:.2f} s")
+    for package in ("torch", "monai"):
+        print(f"import {package}: {run([sys.executable, '-c', f'import {package}'])[0]:.2f} s")
     print(f"ldct --help: {run([*LDCT, '--help'])[0]:.2f} s")
     if re.search(options.only, "peers"):
         print(f"\n{markdown(time_peers(inputs.frames[0].hu()), {'network alone': '', 'ms a slice': '.2f'})}")

@@ -16,7 +16,7 @@ from monai.inferers import DiffusionInferer
 from monai.networks.schedulers import DDIMScheduler
 
 from ldct_ext.bundle import find_bundle, load_denoiser, read_config
-from ldct_ext.denoiser.module import choose_device
+from ldct_ext.denoiser.devices import choose_device
 from ldct_ext.diffusion import ColdInferer
 from ldct_ext.evaluation.comparison import Row
 
@@ -68,10 +68,9 @@ def time_peers(hu: np.ndarray) -> list[Row]:
     cold = partial(ColdInferer(1), three), partial(ColdInferer(10), three)
     stock = partial(_stock_monai, images / 4096, steps=1), partial(_stock_monai, images / 4096)
     times = {
-        "ldct_ddpm, 1 step": best(ours.network, partial(ours.inferer, images)),
-        "Its guard": best(ours.guard, lambda guard: guard(images, images / 2, (0.75, 0.75))),
+        "ldct_ddpm, 1 step": best(ours.network, partial(ours.inferer, images.repeat(1, 2 * ours.reach + 1, 1, 1))),
         "RED-CNN": best(_redcnn(), lambda network: network(images / 1000)),
-        "CoreDiff, 10 steps": best(_network("cecdm", "paper", "corediff"), *cold),
+        "CoreDiff-style, 10 steps": best(_network("cecdm", "paper", "corediff"), *cold),
         "Stock MONAI, 25 steps": best(_network("ldct_ddpm", "paper").backbone, *stock),
     }
     torch.backends.cudnn.benchmark = False

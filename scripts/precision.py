@@ -1,4 +1,4 @@
-"""What a GPU's half precision costs in HU, and how much of its memory denoising takes."""
+"""How far a GPU's half precision is from the CPU's result, and how much of its memory denoising takes."""
 
 from typing import Any
 
@@ -18,15 +18,13 @@ SETTINGS: dict[str, dict[str, Any]] = {
 
 
 def half_precision(stack: Stack) -> list[Row]:
-    torch.backends.cudnn.allow_tf32 = False  # else float32 convolutions round as float16 does
     rows: list[Row] = []
     for name, settings in SETTINGS.items():
         denoiser = load_denoiser(**settings)
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        half = np.array(list(denoiser(stack)))
+        half = np.array(list(denoiser.stream(stack)))
         peak = torch.cuda.max_memory_reserved() / 1e9
-        denoiser.half_precision = False
-        error = np.abs(half - np.array(list(denoiser(stack))))
+        error = np.abs(half - np.array(list(load_denoiser(**settings, device="cpu").stream(stack))))
         rows.append({"settings": name, "99.9% HU": np.percentile(error, 99.9), "most HU": error.max(), "GPU GB": peak})
     return rows

@@ -1,7 +1,11 @@
 """The shipped weights, through the Python calls."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import SPACING, ct_series, hu_in, noisy, run_config
@@ -9,6 +13,9 @@ from scipy import ndimage
 
 import ldct_ext
 from ldct_ext.bundle import NAMES, load_denoiser
+from ldct_ext.bundle.recordings import quickest_denoiser
+from ldct_ext.bundle.writing import copy_bundle
+from ldct_ext.denoiser.runtime import RecordedDenoiser
 from ldct_ext.diffusion.solvers import SOLVERS
 from ldct_ext.physics.phantom import FIELD_MM, body_phantom, scanned
 from ldct_ext.scans.stack import array_stack
@@ -71,7 +78,7 @@ def test_any_matrix_size(bundle):
 
     @given(st.integers(1, 70), st.integers(1, 70))
     def check(rows, columns):
-        (result,) = denoiser(array_stack(LIVER[None, :rows, :columns], (MM, MM)))
+        (result,) = denoiser.stream(array_stack(LIVER[None, :rows, :columns], (MM, MM)))
         assert result.shape == (rows, columns) and np.isfinite(result).all()
 
     check()
@@ -135,3 +142,85 @@ def contrast_kept(background, diameter, contrast, noise):
 )
 def test_findings_keep_their_contrast(background, diameter, contrast, noise):
     assert 0.9 < contrast_kept(background, diameter, contrast, noise) < 1.05
+
+
+@each_bundle
+@pytest.mark.parametrize(
+    ("noise", "pixel_mm", "cutoff"), [(3, 0.5, 0.25), (12, 0.7, 0.18), (25, 0.25, 0.13), (90, 1.3, 0.6)]
+)
+def test_quiet_smooth_fine_and_coarse_scans_are_all_denoised(bundle, noise, pixel_mm, cutoff):
+    low = scanned(np.zeros((128, 128), np.float32), pixel_mm, noise, cutoff=cutoff) + 35
+    low[0, 0] = -1000
+    assert ldct_ext.denoise_array(low, pixel_mm, bundle)[24:-24, 24:-24].std() < 0.8 * low[24:-24, 24:-24].std()
+
+
+@each_bundle
+def test_thin_neighbours_lower_the_error_and_distant_ones_are_not_used(bundle):
+    low = low_dose(LIVER, 7)
+    thin, far, lone = (ldct_ext.denoise_array(low, spacing, bundle)[3] for spacing in ((1, MM, MM), (8, MM, MM), MM))
+    assert (thin - LIVER).std() < 0.95 * (lone - LIVER).std() and np.array_equal(far, lone)
+
+
+@each_bundle
+@pytest.mark.parametrize("fill", [-3024, -1024, -1000, 0, 30000])
+def test_padding_stays_and_leaves_no_ring(bundle, fill):
+    radius = np.hypot(*(np.indices((128, 128)) - 63.5))
+    low = low_dose(np.full((128, 128), 40, np.float32)).astype(np.float32)
+    low[:, 60:68, 60:68], low[:, radius > 60] = -100, fill
+    change = ldct_ext.denoise_array(low, (2, MM, MM), bundle) - low
+    assert not change[:, radius > 60].any() and abs(change[:, (radius > 58) & (radius <= 60)].mean()) < 3
+
+
+def test_air_that_the_scanner_clipped_stays_air():
+    low = np.maximum(scanned(body_phantom(256), 1.5, 12) - 8, -1000)
+    low[:3, :3], air = -1000, body_phantom(256) < -999
+    change = (ldct_ext.denoise_array(low, 1.5) - low)[air]
+    assert abs(change.mean()) < 1 and change.max() < 40
+
+
+@each_bundle
+def test_no_part_of_the_network_is_dead_or_near_the_end_of_float16(bundle):
+    denoiser, peaks = load_denoiser(bundle, device="cpu"), []
+    hu = torch.from_numpy(np.array([noisy(n, 40, 128) for n in range(7)], np.float32))
+    wanted = denoiser(hu, (1, 1, 1))[3]
+    for name, layer in denoiser.network.named_modules():
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.ConvTranspose2d):
+            with layer.register_forward_hook(lambda _, __, output: peaks.append(output.abs().max()) or 0 * output):
+                assert (denoiser.one_slice(array_stack(hu.numpy(), (1, 1, 1)), 3) - wanted.numpy()).std() > 1e-4, name
+    assert max(peaks) < 2000
+
+
+@each_bundle
+def test_a_recording_gives_the_modules_pixels(bundle):
+    recording, module = quickest_denoiser(bundle, device="cpu"), load_denoiser(bundle, device="cpu")
+    assert isinstance(recording, RecordedDenoiser) and recording.description == module.description
+
+    @given(st.integers(1, 5), st.integers(1, 128), st.integers(1, 128), st.floats(0.5, 8), st.floats(0.2, 1.5))
+    def check(slices, rows, columns, step, pixel_mm):
+        stack = array_stack(
+            np.array([noisy(n, size=128)[:rows, :columns] for n in range(slices)]), (step, pixel_mm, pixel_mm)
+        )
+        assert np.allclose(list(recording.stream(stack)), list(module.stream(stack)), atol=0.02)
+
+    check()
+
+
+def test_a_recording_follows_its_bundle_and_survives_a_damaged_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    copy_bundle("ldct_ddpm", bundle := tmp_path / "bundle")
+    stack = array_stack(noisy()[None], (1, 1))
+    (first,) = quickest_denoiser(bundle, device="cpu").stream(stack)
+    (kept,) = (tmp_path / "cache/ldct").iterdir()
+    kept.write_bytes(kept.read_bytes()[:1000])
+    assert np.array_equal(*quickest_denoiser(bundle, device="cpu").stream(stack), first)
+    weights = torch.load(bundle / "models/model.pt")
+    torch.save(weights | {"backbone.head.weight": 0 * weights["backbone.head.weight"]}, bundle / "models/model.pt")
+    assert not np.allclose(*quickest_denoiser(bundle, device="cpu").stream(stack), first, atol=1)
+
+
+def test_a_second_run_on_a_cpu_needs_neither_pytorch_nor_monai(tmp_path):
+    source = ct_series(tmp_path / "in")
+    ldct_ext.denoise(source, tmp_path / "first", device="cpu")
+    program = "import sys, ldct_ext; ldct_ext.denoise(*sys.argv[1:], device='cpu'); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program, source, tmp_path / "second"], check=True)
+    assert np.array_equal(hu_in(tmp_path / "first"), hu_in(tmp_path / "second"))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ldct_ext.denoiser.module import Denoiser
 
 MOST_RECORDINGS = 16
-GRAPHS, FACTS = ("prepare", "restore"), ("name", "description", "reach")
+FACTS = ("name", "description", "reach")
 
 
 def quickest_denoiser(bundle: str | Path = NAMES[0], **settings: Any) -> "Denoiser | RecordedDenoiser":
@@ -34,11 +34,11 @@ def quickest_denoiser(bundle: str | Path = NAMES[0], **settings: Any) -> "Denois
     path = user_cache_path("ldct") / f"{_fingerprint(root, given)}.zip"
     with suppress(OSError, zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as file:
         facts = json.loads(file.read("facts"))
-        return RecordedDenoiser(*(file.read(name) for name in GRAPHS), **facts, batch_size=batch_size)
+        return RecordedDenoiser(file.read("prepare"), file.read("restore"), batch_size=batch_size, **facts)
 
     from ldct_ext.denoiser.tracing import recorded
 
-    denoiser = load_denoiser(root, **settings | {"device": "cpu"})
+    denoiser = load_denoiser(root, device="cpu", batch_size=batch_size, **given)
     recording = recorded(denoiser)
     if recording is None:
         return denoiser
@@ -74,7 +74,7 @@ def _fingerprint(root: Path, settings: dict[str, Any]) -> str:
 def _keep(recording: RecordedDenoiser, path: Path) -> None:
     with staged(path) as partial, zipfile.ZipFile(partial, "w") as file:
         file.writestr("facts", json.dumps({name: getattr(recording, name) for name in FACTS}))
-        for name in GRAPHS:
-            file.writestr(name, getattr(recording, name))
+        file.writestr("prepare", recording.prepare)
+        file.writestr("restore", recording.restore)
     for old in sorted(path.parent.glob("*.zip"), key=lambda each: each.stat().st_mtime)[:-MOST_RECORDINGS]:
         old.unlink()

@@ -8,20 +8,21 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def tile_count(length: int, window: int) -> int:
-    return max(1, (length + window // 2) // window) if window > 0 else 1
+def tile_counts(features: Tensor, window: int) -> tuple[int, int]:
+    counts = [max(1, (length + window // 2) // window) if window > 0 else 1 for length in features.shape[-2:]]
+    return counts[0], counts[1]
 
 
 def tile_means(features: Tensor, window: int) -> Tensor:
     if torch.jit.is_tracing():
         return _gathered(features, window, False)
-    return F.adaptive_avg_pool2d(features, [tile_count(length, window) for length in features.shape[-2:]])
+    return F.adaptive_avg_pool2d(features, tile_counts(features, window))
 
 
 def tile_peaks(features: Tensor, window: int) -> Tensor:
     if torch.jit.is_tracing() or torch.compiler.is_compiling():
         return _gathered(features, window, True)
-    return F.adaptive_max_pool2d(features, [tile_count(length, window) for length in features.shape[-2:]])
+    return F.adaptive_max_pool2d(features, tile_counts(features, window))
 
 
 def spread(tiles: Tensor, like: Tensor) -> Tensor:

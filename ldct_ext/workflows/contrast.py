@@ -27,6 +27,7 @@ class ContrastHandler:
         frequencies, shares: the target keeps these shares of the removed noise, by cycles a millimetre, so that the
             result has the grain of a scan. They are linear in between, and constant outside.
         signal_to_noise: a lesion's contrast over one slice's noise at the lesion's own scale.
+        small_share: of the diameters are drawn evenly in their logarithm, which favours small ones.
         plain_share: of the lesions are up to four times plainer than that.
         flat_share: of the lesions lie in one slice alone. They are twice as plain, since no neighbour confirms them.
         lung_factor: multiplies the weight in the lungs, where so much of the anatomy is as fine as noise.
@@ -40,6 +41,7 @@ class ContrastHandler:
     count: int = 4
     diameter_mm: tuple[float, float] = (1.5, 12)
     signal_to_noise: tuple[float, float] = (1.7, 4)
+    small_share: float = 0.5
     plain_share: float = 0.15
     flat_share: float = 0.2
     lung_factor: float = 3.0
@@ -85,7 +87,9 @@ class ContrastHandler:
         each = windows.new_empty(len(windows), self.count)
         flat = uniform(each, 0, 1) < self.flat_share
         diameter = torch.where(
-            uniform(each, 0, 1) < 0.5, uniform(each, *self.diameter_mm), log_uniform(each, *self.diameter_mm)
+            uniform(each, 0, 1) < self.small_share,
+            log_uniform(each, *self.diameter_mm),
+            uniform(each, *self.diameter_mm),
         )
         shapes = ellipsoids(diameter, flat, spacing, windows.shape[1:])
         sections = shapes[:, :, windows.shape[1] // 2]
