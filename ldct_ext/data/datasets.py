@@ -24,7 +24,6 @@ from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import check_hounsfield, in_range
 
 CACHE_SLICES = 800
-QUIET_HU = 9  # a teacher would take more fine anatomy than noise from a scan with less
 SOFT_TISSUE_SHARE = 0.7  # of the regions are centred in it
 Sample = dict[str, Any]
 Teacher = Callable[[Stack, int], np.ndarray]
@@ -72,7 +71,8 @@ class PatchDataset(Dataset):
         transform: cuts the patch and lowers its dose.
         region: the most pixels a side that the transform is given, around a random point of the body.
         reach: the neighbours on each side of the slice in "image".
-        teacher: removes most of the routine-dose scans' own noise first, unless they are quiet.
+        teacher: removes most of the routine-dose scans' own noise first.
+        quiet_hu: slices with less noise are left as they are, since a young teacher would take their fine anatomy.
         preload: read data that fit the cache at once, so that the loader's workers share them.
     """
 
@@ -84,10 +84,11 @@ class PatchDataset(Dataset):
         reach: int = 0,
         seed: int = 0,
         teacher: Teacher | None = None,
+        quiet_hu: float = 9,
         preload: bool = False,
     ) -> None:
         self.data, self.transform, self.region, self.reach = data, transform, region, reach
-        self.seed, self.teacher = seed, teacher
+        self.seed, self.teacher, self.quiet_hu = seed, teacher, quiet_hu
         lengths = np.array([len(case.full) for case in data])
         patient_of = np.unique([case.patient for case in data], return_inverse=True)[1]
         weights = lengths / np.sqrt(np.bincount(patient_of, lengths)[patient_of])
@@ -104,7 +105,7 @@ class PatchDataset(Dataset):
         full = in_range(self.decode(case_number, index))
         if case.low:
             return Slice(full, in_range(case.low.read(index)))
-        if self.teacher and _noise_of(full) >= QUIET_HU:
+        if self.teacher and _noise_of(full) >= self.quiet_hu:
             cleaned = in_range(self.teacher(replace(case.full, read=partial(self.decode, case_number)), index))
             # Lung and bone have texture of their own, which a teacher cannot tell from noise.
             trust = np.interp(ndimage.uniform_filter(cleaned, 5), (-500, -200, 220, 400), (0.5, 1, 1, 0.5))
