@@ -1,0 +1,82 @@
+"""The training noise, the inserted lesions and the contrast loss."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.inferers import SimpleInferer
+
+from ldct_ext.networks.tiles import _gathered, tile_means, tile_peaks
+from ldct_ext.physics.lesions import ellipsoids
+from ldct_ext.transforms import RandDropNeighboursd, RandLesiond, RandLowDosed, RandReconstructiond
+from ldct_ext.workflows.contrast import ContrastHandler
+
+seeds = st.integers(0, 2**31)
+
+
+def sample(paired=False, pixel_mm=0.7):
+    image = torch.full((7, 96, 96), 50.0)
+    image[0] = torch.nan
+    spacing = torch.tensor([2, pixel_mm, pixel_mm])
+    return {"image": image, "label": image[3:4].clone(), "spacing": spacing, "paired": paired, "own_noise": 0.0}
+
+
+@given(seeds)
+def test_the_noise_has_the_size_asked_for_and_the_label_its_share(seed):
+    result = RandLowDosed((20, 20), (20, 20), 0.25).set_random_state(seed)(sample() | {"cutoff": 0.5})
+    noise = result["image"] - 50
+    assert noise[0].isnan().all() and noise[1:].std() == pytest.approx(20, rel=0.03)
+    assert torch.allclose(result["label"][0] - 50, noise[3] / 4, atol=1e-3)
+
+
+def test_the_noise_is_drawn_in_cycles_a_millimetre():
+    def mean_frequency(pixel_mm):
+        cut = RandReconstructiond(96, (pixel_mm, pixel_mm), 1, (0.3, 0.3), (0.3, 0.3))
+        noise = RandLowDosed().set_random_state(0)(cut(sample()))["image"][3] - 50
+        power, axis = np.abs(np.fft.fft2(noise - noise.mean())) ** 2, np.fft.fftfreq(96, pixel_mm)
+        return np.average(np.hypot(axis[:, None], axis), weights=power)
+
+    assert mean_frequency(0.25) == pytest.approx(mean_frequency(0.9), rel=0.15)
+
+
+@given(seeds)
+def test_a_real_pair_gets_no_noise_and_the_same_lesion_in_both_doses(seed):
+    result = sample(paired=True)
+    for transform in (RandReconstructiond(64), RandDropNeighboursd(), RandLesiond(1), RandLowDosed()):
+        result = transform.set_random_state(seed)(result)
+    assert result["label"].std() > 0 and torch.equal(result["image"][3], result["label"][0])
+
+
+@given(seeds, st.booleans())
+def test_a_lesion_spans_the_slices_that_its_size_implies(seed, flat):
+    arguments = torch.tensor([[8.0]]), torch.tensor([[flat]]), torch.tensor([[1, 0.7, 0.7]]), (15, 40, 40)
+    peaks = ellipsoids(*arguments, torch.Generator().manual_seed(seed))[0, 0].amax((1, 2))
+    assert 0.95 < peaks[7] <= 1 and (peaks > 0.01).sum() in ([1] if flat else range(6, 13))
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self, share):
+        super().__init__()
+        self.share = share
+
+    def forward(self, windows):
+        return self.share * windows
+
+
+@pytest.mark.parametrize(("kept", "level", "lost"), [(1, 0, 0), (0.6, 0, 0.16), (0.6, -800, 3 * 0.16)])
+def test_the_contrast_loss_is_the_square_of_the_share_lost(kept, level, lost):
+    def loss(weight):
+        torch.manual_seed(0)
+        label, spacing = torch.full((8, 1, 48, 48), float(level)), torch.ones(8, 3)
+        handler = ContrastHandler(SimpleInferer(), Scaled(kept), weight, count=1)
+        return float(handler.loss(label + 20 * torch.randn_like(label), label, spacing))
+
+    assert loss(1) - loss(0) == pytest.approx(lost, abs=1e-3)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 30))
+def test_exported_pooling_is_pytorchs(rows, columns, window):
+    features = torch.randn(2, 3, rows, columns, generator=torch.Generator().manual_seed(0))
+    assert torch.allclose(_gathered(features, window, False), tile_means(features, window), atol=1e-5)
+    assert torch.equal(_gathered(features, window, True), tile_peaks(features, window))
