@@ -33,19 +33,26 @@ class MeanGuard(nn.Module):
 
     Args:
         block: the side, in pixels, of the regions whose mean is held.
+        specks: a bright speck that stands this many times the noise above all around it is given back whole.
     """
 
-    def __init__(self, block: int = 16) -> None:
+    def __init__(self, block: int = 16, specks: float | None = None) -> None:
         super().__init__()
-        self.block = block
+        self.block, self.specks = block, specks
 
     def forward(self, low: Tensor, denoised: Tensor, spacing: Pair | Tensor) -> Tensor:
-        means = F.avg_pool2d(pad_to_multiple(low - denoised, self.block), self.block)
+        if self.specks is not None:  # first, so that the mean is then held
+            noise = self.local_mean((low - denoised).square()).sqrt().clamp(min=1e-3)
+            denoised = denoised + (low - denoised) * (_prominence(denoised, spacing) / noise - self.specks).clamp(0, 1)
+        return denoised + self.local_mean(low - denoised)
+
+    def local_mean(self, images: Tensor) -> Tensor:
+        means = F.avg_pool2d(pad_to_multiple(images, self.block), self.block)
         smooth = F.interpolate(means, scale_factor=float(self.block), mode="bilinear")
-        return denoised + smooth[:, :, : low.shape[-2], : low.shape[-1]]
+        return smooth[:, :, : images.shape[-2], : images.shape[-1]]
 
     def __str__(self) -> str:
-        return f"guard=mean:{self.block}"
+        return f"guard=mean:{self.block} specks={self.specks}"
 
 
 class ContrastGuard(nn.Module):
@@ -140,13 +147,17 @@ def _power(images: Tensor) -> Tensor:
     return images.square().mean((2, 3), keepdim=True)
 
 
-def _prominence(images: Tensor, spacing: Pair) -> Tensor:
+def _prominence(images: Tensor, spacing: Pair | Tensor) -> Tensor:
     """How far each pixel stands above the highest of eight around it. An edge or a line has none."""
     rows, columns = images.shape[-2:]
-    down, across = (min(max(round(SPECK_MM / mm), 1), MARGIN) for mm in spacing)
-    padded = F.pad(images, [across, across, down, down], mode="replicate")
-    corners = set(product((0, down, 2 * down), (0, across, 2 * across))) - {(down, across)}
-    return images - reduce(torch.maximum, (padded[..., y : y + rows, x : x + columns] for y, x in corners))
+    steps = (
+        (SPECK_MM / (spacing if isinstance(spacing, Tensor) else torch.tensor(spacing))).round().clamp(1, MARGIN).long()
+    )
+    tops, lefts = ([MARGIN - step, MARGIN, MARGIN + step] for step in (steps[0], steps[1]))
+    padded = F.pad(images, [MARGIN] * 4, mode="replicate")
+    ring = [padded[:, :, y : y + rows, x : x + columns] for y, x in product(tops, lefts)]
+    del ring[4]  # the pixel itself
+    return images - reduce(torch.maximum, ring)
 
 
 def _spectrum(images: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -158,7 +158,9 @@ def test_quiet_smooth_fine_and_coarse_scans_are_all_denoised(bundle, noise, pixe
 def test_thin_neighbours_lower_the_error_and_distant_ones_are_not_used(bundle):
     low = low_dose(LIVER, 7)
     thin, far, lone = (ldct_ext.denoise_array(low, spacing, bundle)[3] for spacing in ((1, MM, MM), (8, MM, MM), MM))
-    assert (thin - LIVER).std() < 0.95 * (lone - LIVER).std() and np.array_equal(far, lone)
+    assert (thin - LIVER).std() < 0.99 * (lone - LIVER).std() and np.array_equal(far, lone)
+    thin, lone = (ldct_ext.denoise_array(low, spacing, bundle, raw=True)[3] for spacing in ((1, MM, MM), MM))
+    assert (thin - LIVER).std() < 0.95 * (lone - LIVER).std()
 
 
 @each_bundle

@@ -101,7 +101,9 @@ class UNet(nn.Module):
         resamplers = [stem, *(down(a, b) for a, b in pairwise(widths)), *map(up, range(len(widths) - 1, 0, -1))]
         counts = [blocks] * len(resamplers) if isinstance(blocks, int) else blocks
         if len(counts) != len(resamplers):
-            raise InputError(f"{len(widths)} widths make {len(resamplers)} stages: give `blocks` for each, or one number")
+            raise InputError(
+                f"{len(widths)} widths make {len(resamplers)} stages: give `blocks` for each, or one number"
+            )
         stages = [Stage(*parts, second_kernel) for parts in zip(resamplers, self.stage_widths, counts, strict=True)]
         self.encoder, self.decoder = nn.ModuleList(stages[: len(widths)]), nn.ModuleList(stages[len(widths) :])
         self.head = nn.Conv2d(widths[0], out_channels * fold**2, 3, padding=1)

@@ -64,7 +64,7 @@ def keep_unmeasured(original: Slices, processed: Slices) -> Slices:
 
 def in_range(hu: Slices) -> Slices:
     """The slice inside the range that networks know, with its padding turned to air."""
-    outside = (hu <= PADDING_HU) | (padding(hu) & (hu > CEILING_HU))
+    outside = (hu <= PADDING_HU) | (padding(hu) & (hu > AIR_HU))
     return (hu.clip(PADDING_HU, CEILING_HU) - FLOOR_HU) * ~outside + FLOOR_HU
 
 

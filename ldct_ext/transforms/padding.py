@@ -11,7 +11,7 @@ from ldct_ext.scans.values import in_range, keep_unmeasured, padding
 
 
 class InRanged(MapTransform):
-    """Brings HU into the range that networks know, and turns padding outside that range to air."""
+    """Brings HU into the range that networks know, and turns padding to air."""
 
     def __call__(self, data: Mapping) -> dict:
         return dict(data) | {key: in_range(data[key]) for key in self.key_iterator(data)}
