@@ -153,7 +153,7 @@ def _prominence(images: Tensor, spacing: Pair | Tensor) -> Tensor:
     steps = (
         (SPECK_MM / (spacing if isinstance(spacing, Tensor) else torch.tensor(spacing))).round().clamp(1, MARGIN).long()
     )
-    tops, lefts = ([MARGIN - step, MARGIN, MARGIN + step] for step in (steps[0], steps[1]))
+    tops, lefts = ([MARGIN + side * step for side in (-1, 0, 1)] for step in (steps[0], steps[1]))
     padded = F.pad(images, [MARGIN] * 4, mode="replicate")
     ring = [padded[:, :, y : y + rows, x : x + columns] for y, x in product(tops, lefts)]
     del ring[4]  # the pixel itself
