@@ -64,7 +64,10 @@ def keep_unmeasured(original: Slices, processed: Slices) -> Slices:
 
 def in_range(hu: Slices) -> Slices:
     """The slice inside the range that networks know, with its padding turned to air."""
-    outside = (hu <= PADDING_HU) | (padding(hu) & (hu > AIR_HU))
+    padded = padding(hu)
+    # A fill that covers most of the slice is the even background of a noise-free phantom, and no field's edge.
+    is_edge = ((2 * padded - 1).sum((-2, -1)) < 0)[..., None, None]
+    outside = (hu <= PADDING_HU) | (padded & ((hu > CEILING_HU) | (is_edge & (hu > AIR_HU))))
     return (hu.clip(PADDING_HU, CEILING_HU) - FLOOR_HU) * ~outside + FLOOR_HU
 
 
