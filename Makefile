@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# MONAI Deploy has no build for Python 3.14. The variable is for those who use pyenv.
+DEPLOY_PYTHON ?= PYENV_VERSION=3.13 python3.13
 BUNDLE ?= ldct_ddpm
 INSTALL = -m pip install --quiet --constraint constraints.txt
 CUDA_LIBRARIES = $$(echo $(CURDIR)/.venv-deploy/lib/python3*/site-packages/nvidia/cu13/lib)
@@ -32,7 +34,7 @@ package: .venv-deploy/installed
 	cp ldct_ext/deploy/__main__.py ldct_ext/deploy/requirements.txt build/deploy
 	.venv-deploy/bin/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" >> build/deploy/requirements.txt
 	$(DEPLOY) monai-deploy package build/deploy --config ldct_ext/deploy/app.yaml --models build/models \
-		--tag ldct:0.3.0 --platform x86_64 --sdk monai-deploy $(PACKAGE_OPTIONS)
+		--tag ldct:0.4.0 --platform x86_64 --sdk monai-deploy $(PACKAGE_OPTIONS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -47,6 +49,6 @@ package: .venv-deploy/installed
 
 # An environment of its own: without libcudart on the path, the SDK breaks `import monai`.
 .venv-deploy/installed: pyproject.toml constraints.txt ldct_ext/deploy/requirements.txt
-	$(PYTHON) -m venv .venv-deploy
+	$(DEPLOY_PYTHON) -m venv .venv-deploy
 	.venv-deploy/bin/python $(INSTALL) --editable . --requirement ldct_ext/deploy/requirements.txt
 	touch $@

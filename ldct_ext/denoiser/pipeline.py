@@ -8,11 +8,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from ldct_ext.scans.stack import Stack
 
-T = TypeVar("T")
 CPU_PIXELS = 8 * 512**2  # at a time, by default
 
 
@@ -21,7 +20,7 @@ def cpu_threads(cores: int, pixels: int) -> int:
     return min(cores, max(CPU_PIXELS // pixels, 1))
 
 
-def windows(stack: Stack, slices: Iterable[T], reach: int) -> Iterator[list[T | None]]:
+def windows[T](stack: Stack, slices: Iterable[T], reach: int) -> Iterator[list[T | None]]:
     """Each of the stack's `slices` between its neighbours. They are taken in order, once each."""
     upcoming, held = enumerate(slices), dict[int, T]()
     for index in range(len(stack)):
@@ -30,7 +29,7 @@ def windows(stack: Stack, slices: Iterable[T], reach: int) -> Iterator[list[T | 
         held.pop(index - reach, None)
 
 
-def in_batches(
+def in_batches[T](
     work: Callable[[list[Any]], Iterable[T]], items: Iterator[Any], size: int, pool: Executor, ahead: int
 ) -> Iterator[T]:
     """The results in order, while up to `ahead` further batches are worked on."""

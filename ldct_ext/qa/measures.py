@@ -1,22 +1,19 @@
 """Image-quality estimators in the manner of AAPM TG-233. Frequencies are in cycles a millimetre."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-T = TypeVar("T")
-U = TypeVar("U")
 
-
-class Pair(NamedTuple, Generic[T]):
+class Pair[T](NamedTuple):
     """The same thing without and with denoising."""
 
     input: T
     output: T
 
-    def map(self, function: Callable[[T], U]) -> "Pair[U]":
+    def map[U](self, function: Callable[[T], U]) -> "Pair[U]":
         return Pair(function(self.input), function(self.output))
 
 

@@ -7,18 +7,16 @@ from functools import cached_property
 from itertools import pairwise
 from os.path import commonpath
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from ldct_ext.scans.dicom.frames import Frame
 from ldct_ext.scans.stack import Stack, touching
 
-T = TypeVar("T")
 SAME_POSITION_MM = 0.01
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
