@@ -1,8 +1,7 @@
 """The contrast guards, which keep a denoiser from fading small lesions or shifting CT numbers."""
 
 from collections.abc import Sequence
-from functools import lru_cache, reduce
-from itertools import product
+from functools import lru_cache
 from math import ceil
 from typing import Any
 
@@ -12,16 +11,16 @@ from scipy.fft import next_fast_len
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ldct_ext.diffusion.windows import detail
+from ldct_ext.diffusion.windows import block_means, detail, from_blocks
 from ldct_ext.errors import InputError
 from ldct_ext.networks import UNet
-from ldct_ext.networks.unet import pad_to_multiple
 
 Pair = tuple[float, float]
 Curve = tuple[tuple[float, ...], tuple[float, ...]]  # cycles a millimetre, and the value at each
 
 MARGIN = 12  # pixels, so that the FFT does not wrap one edge onto the other
 SPECK_MM = 2.2  # from a speck's centre to the ring that it must stand above
+BONE_BLOCK = 4  # pixels
 CELL_MM = 1.5  # of the grid that a learnt guard works on, whatever the scan's pixels are
 BAND_KNOTS = (0.06, 0.1, 0.16, 0.3)  # the peaks of its bands, then where the last one ends
 BANDS: list[Curve] = [(BAND_KNOTS, tuple(row)) for row in np.eye(len(BAND_KNOTS))[:-1].tolist()]
@@ -29,30 +28,33 @@ TAPER: Curve = ((0.1, BAND_KNOTS[-1]), (1, 0))
 
 
 class MeanGuard(nn.Module):
-    """Gives back the local mean of what was removed, so that no tissue's CT number can shift.
+    """Gives back the local mean of what was removed, which holds the CT number of any region wider than a block.
 
     Args:
         block: the side, in pixels, of the regions whose mean is held.
         specks: a bright speck that stands this many times the noise above all around it is given back whole.
+        bone_hu: from here up, and fully at 100 HU more, the mean is held in smaller blocks too. Most bone is
+            narrower than a block, so its shift could hide behind an opposite one in the tissue beside it.
     """
 
-    def __init__(self, block: int = 16, specks: float | None = None) -> None:
+    def __init__(self, block: int = 16, specks: float | None = None, bone_hu: float | None = None) -> None:
         super().__init__()
-        self.block, self.specks = block, specks
+        self.block, self.specks, self.bone_hu = block, specks, bone_hu
 
     def forward(self, low: Tensor, denoised: Tensor, spacing: Pair | Tensor) -> Tensor:
         if self.specks is not None:  # first, so that the mean is then held
-            noise = self.local_mean((low - denoised).square()).sqrt().clamp(min=1e-3)
-            denoised = denoised + (low - denoised) * (_prominence(denoised, spacing) / noise - self.specks).clamp(0, 1)
-        return denoised + self.local_mean(low - denoised)
+            denoised = _with_specks(low, denoised, self.local_mean((low - denoised).square()), spacing, self.specks)
+        held = denoised + self.local_mean(low - denoised)
+        if self.bone_hu is None:
+            return held
+        bone = ((block_means(held, BONE_BLOCK) - self.bone_hu) / 100).clamp(0, 1)
+        return held + from_blocks(bone * block_means(low - held, BONE_BLOCK), BONE_BLOCK, held)
 
     def local_mean(self, images: Tensor) -> Tensor:
-        means = F.avg_pool2d(pad_to_multiple(images, self.block), self.block)
-        smooth = F.interpolate(means, scale_factor=float(self.block), mode="bilinear")
-        return smooth[:, :, : images.shape[-2], : images.shape[-1]]
+        return from_blocks(block_means(images, self.block), self.block, images)
 
     def __str__(self) -> str:
-        return f"guard=mean:{self.block} specks={self.specks}"
+        return f"guard=mean:{self.block} specks={self.specks} bone_hu={self.bone_hu}"
 
 
 class ContrastGuard(nn.Module):
@@ -81,8 +83,7 @@ class ContrastGuard(nn.Module):
     def forward(self, low: Tensor, denoised: Tensor, spacing: Pair | Tensor) -> Tensor:
         spacing = float(spacing[0]), float(spacing[1])
         if self.specks is not None:  # first, so that the curve then holds the mean
-            noise = _power(low - denoised).sqrt().clamp(min=1e-3)
-            denoised = denoised.lerp(low, (_prominence(denoised, spacing) / noise - self.specks).clamp(0, 1))
+            denoised = _with_specks(low, denoised, _power(low - denoised), spacing, self.specks)
         rows, columns = low.shape[-2:]
         margin = min(MARGIN, rows - 1, columns - 1)
         removed, padded = (F.pad(image, [margin] * 4, mode="reflect") for image in (low - denoised, denoised))
@@ -147,6 +148,11 @@ def _power(images: Tensor) -> Tensor:
     return images.square().mean((2, 3), keepdim=True)
 
 
+def _with_specks(low: Tensor, denoised: Tensor, noise_power: Tensor, spacing: Pair | Tensor, least: float) -> Tensor:
+    share = (_prominence(denoised, spacing) / noise_power.sqrt().clamp(min=1e-3) - least).clamp(0, 1)
+    return denoised + (low - denoised) * share
+
+
 def _prominence(images: Tensor, spacing: Pair | Tensor) -> Tensor:
     """How far each pixel stands above the highest of eight around it. An edge or a line has none."""
     rows, columns = images.shape[-2:]
@@ -155,9 +161,11 @@ def _prominence(images: Tensor, spacing: Pair | Tensor) -> Tensor:
     )
     tops, lefts = ([MARGIN + side * step for side in (-1, 0, 1)] for step in (steps[0], steps[1]))
     padded = F.pad(images, [MARGIN] * 4, mode="replicate")
-    ring = [padded[:, :, y : y + rows, x : x + columns] for y, x in product(tops, lefts)]
-    del ring[4]  # the pixel itself
-    return images - reduce(torch.maximum, ring)
+    left, middle, right = (padded[..., x : x + columns] for x in lefts)
+    sides = left.maximum(right)
+    row = sides.maximum(middle)
+    above, beside, below = (each[:, :, y : y + rows] for each, y in zip((row, sides, row), tops, strict=True))
+    return images - above.maximum(beside).maximum(below)
 
 
 def _spectrum(images: Tensor, size: tuple[int, ...]) -> Tensor:

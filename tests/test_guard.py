@@ -91,6 +91,15 @@ def test_the_mean_guard_undoes_a_shift_at_any_size(rows, columns, shift):
     assert torch.allclose(MeanGuard()(low, low + shift, (1, 1)), low, atol=1e-3)
 
 
+def test_a_narrow_bone_keeps_its_ct_number_though_the_tissue_beside_it_shifts_the_other_way():
+    low = torch.zeros(1, 1, 64, 64).index_fill(3, torch.arange(32, 40), 600)
+    shifted = low + torch.zeros(64).index_fill(0, torch.arange(32, 40), 10).index_fill(0, torch.arange(40, 48), -10)
+    assert (MeanGuard()(low, shifted, (1, 1)) - low)[..., 34:38].mean() == pytest.approx(10)
+    assert (MeanGuard(bone_hu=150)(low, shifted, (1, 1)) - low)[..., 34:38].abs().max() < 1e-3
+    soft = noise(1, 1, 64, 64) + 60
+    assert torch.equal(MeanGuard(bone_hu=150)(soft, soft / 2, (1, 1)), MeanGuard()(soft, soft / 2, (1, 1)))
+
+
 def test_only_a_learnt_guard_needs_weights(tmp_path):
     copy_bundle("ldct_ddpm", tmp_path / "bundle")
     (tmp_path / "bundle/models/guard.pt").unlink(missing_ok=True)

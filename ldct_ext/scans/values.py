@@ -43,9 +43,14 @@ def padding(hu: Slices) -> Slices:
     return fill & ((image_so_far == 0) | (image_so_far == image_so_far[..., -1:]))
 
 
+def _count(mask: Slices) -> Slices:
+    """The true pixels of each slice. ONNX Runtime sums floats ten times as fast as integers."""
+    return (mask * 0.5).sum((-2, -1))[..., None, None] * 2
+
+
 def _none(mask: Slices) -> Slices:
     """For each slice, whether no pixel is true."""
-    return (mask.sum((-2, -1)) == 0)[..., None, None]
+    return _count(mask) == 0
 
 
 def measured(hu: Slices) -> Slices:
@@ -66,7 +71,7 @@ def in_range(hu: Slices) -> Slices:
     """The slice inside the range that networks know, with its padding turned to air."""
     padded = padding(hu)
     # A fill that covers most of the slice is the even background of a noise-free phantom, and no field's edge.
-    is_edge = ((2 * padded - 1).sum((-2, -1)) < 0)[..., None, None]
+    is_edge = 2 * _count(padded) < hu.shape[-2] * hu.shape[-1]
     outside = (hu <= PADDING_HU) | (padded & ((hu > CEILING_HU) | (is_edge & (hu > AIR_HU))))
     return (hu.clip(PADDING_HU, CEILING_HU) - FLOOR_HU) * ~outside + FLOOR_HU
 
