@@ -13,13 +13,34 @@ import torch
 from torch import Tensor, nn
 
 from ldct_ext.diffusion.schedules import cold_alphas, ddpm_sigmas
-from ldct_ext.diffusion.windows import centre_slice, detail, log_geometry, neighbour_differences
+from ldct_ext.diffusion.windows import centre_slice, detail, in_noise_units, log_geometry, neighbour_differences
 from ldct_ext.errors import InputError
 from ldct_ext.networks.unet import pad_to_multiple
 
 LOWEST_HU, RANGE_HU = -1024.0, 4096.0  # what the papers map to [0, 1]
 SCALES_HU = (400.0, 50.0, 30.0)  # of anatomy, detail and residual
 CHANNEL_ORDERS = {"last": [0, 1], "first": [1, 0], "none": [0]}
+
+
+def views_of(windows: Tensor, count: int, scales: Tensor, relative: bool) -> tuple[list[Tensor], Tensor]:
+    """Up to `count` channels that show a window to a backbone, and the HU that its output is in units of.
+
+    They are the anatomy, its detail, two more if `relative` to the local noise, and two for each neighbour a side.
+    One channel is the sum of the first two.
+    """
+    hu, reach = centre_slice(windows), reach_within(count, relative)
+    if relative:
+        channels, unit = in_noise_units(windows, reach)
+    else:
+        channels, unit = [detail(hu) / scales[1]], scales[2]
+        if reach > 0:
+            channels.append(neighbour_differences(windows, reach) / (2 * scales[1]))
+    channels.insert(0, hu / scales[0])
+    return [channels[0] + channels[1]] if count < 2 else channels[:count], unit
+
+
+def reach_within(count: int, relative: bool) -> int:
+    return max(count - (4 if relative else 2), 0) // 2
 
 
 class Adapter(nn.Module):
@@ -95,20 +116,20 @@ def _follow_checkpoint(model: GaussianAdapter, _: Any) -> None:
 class ResidualDenoiser(GaussianAdapter):
     """D(x, t, c) = c + s F(c, (x - c) s / (sigma^2 + s^2), t).
 
-    The backbone's channels are the anatomy, its detail, the latent, and then two for each neighbour a side. One with
-    fewer than three gets the first two summed. Unconditioned, it is the same about x alone, in two channels, with the
-    output scaled as in Karras et al. (2022).
+    The backbone is shown the latent, after the first two `views_of` c. If `relative`, s is the local noise of c.
+    Unconditioned, it is the same about x alone, in two channels, with the output scaled as in Karras et al. (2022).
     """
 
     scales: Tensor
 
-    def __init__(self, backbone: nn.Module, conditioned: bool = True) -> None:
+    def __init__(self, backbone: nn.Module, conditioned: bool = True, relative: bool = False) -> None:
         super().__init__(backbone, ddpm_sigmas() * RANGE_HU, LOWEST_HU)
-        self.conditioned, self.reach = conditioned, max(self.in_channels - 3, 0) // 2
+        self.conditioned, self.relative = conditioned, relative
+        self.reach = reach_within(self.in_channels - 1, relative)
         self.register_buffer("scales", torch.tensor(SCALES_HU))
 
     def estimates(self, x: Tensor, windows: Tensor, level: Tensor, spacing: Tensor | None) -> Tensor:
-        anatomy, fine, s = self.scales[0], self.scales[1], self.scales[2]
+        anatomy, fine = self.scales[0], self.scales[1]
         sigma, geometry = self.sigmas[level].view(-1, 1, 1, 1), log_geometry(windows, spacing)
         if not self.conditioned:
             spread = (sigma**2 + anatomy**2).sqrt()
@@ -117,12 +138,10 @@ class ResidualDenoiser(GaussianAdapter):
             return x * (anatomy / spread) ** 2 + sigma * anatomy / spread * residual
 
         low = centre_slice(windows)
-        channels = [low / anatomy, detail(low) / fine, (x - low) * (s / (sigma**2 + s**2))]
-        if self.reach > 0:
-            channels.append(neighbour_differences(windows, self.reach) / (2 * fine))
-        elif self.in_channels < 3:
-            channels = [channels[0] + channels[1], channels[2]][: self.in_channels]
-        time = torch.rsqrt(1 + (sigma / s) ** 2)  # falls to 0 where x no longer says anything about the residual
+        channels, s = views_of(windows, self.in_channels - 1, self.scales, self.relative)
+        if self.in_channels > 1:
+            channels.insert(2, (x - low) * (s / (sigma**2 + s**2)))
+        time = torch.rsqrt(1 + (sigma / self.scales[2]) ** 2)  # falls to 0 where x says nothing about the residual
         return low + s * self.run_backbone(torch.cat(channels, dim=1), time, None, geometry)
 
 
@@ -169,15 +188,15 @@ class NoisePredictor(GaussianAdapter):
 class ColdRestorer(Adapter):
     """R(x_t, t), for a window of low-dose slices with x_t at its centre. x_t stands in for a missing neighbour.
 
-    The backbone's channels are the anatomy, its detail, and then two for each neighbour a side.
+    The backbone is shown the `views_of` that window.
     """
 
     alphas: Tensor
     scales: Tensor
 
-    def __init__(self, backbone: nn.Module, levels: int = 10, schedule: str = "cosine") -> None:
+    def __init__(self, backbone: nn.Module, levels: int = 10, schedule: str = "cosine", relative: bool = False) -> None:
         super().__init__(backbone)
-        self.reach = max(self.in_channels - 2, 0) // 2
+        self.relative, self.reach = relative, reach_within(self.in_channels, relative)
         self.register_buffer("alphas", cold_alphas(levels, schedule))
         self.register_buffer("scales", torch.tensor(SCALES_HU))
 
@@ -190,17 +209,12 @@ class ColdRestorer(Adapter):
         raw: bool = False,
     ) -> Tensor:
         """`context` is TAM's input: the previous estimate and the low-dose slice."""
-        anatomy, fine, s = self.scales[0], self.scales[1], self.scales[2]
-        x = centre_slice(images)
-        channels = [x / anatomy, detail(x) / fine]
-        if self.reach > 0:
-            channels.append(neighbour_differences(images, self.reach) / (2 * fine))
-        elif self.in_channels < 2:
-            channels = [channels[0] + channels[1]]
+        channels, s = views_of(images, self.in_channels, self.scales, self.relative)
         if context is not None:
-            context = torch.cat([context[:, :1] / anatomy, (context[:, 1:] - context[:, :1]) / fine], dim=1)
+            estimate, removed = context[:, :1], context[:, 1:] - context[:, :1]
+            context = torch.cat([estimate / self.scales[0], removed / self.scales[1]], dim=1)
         noise_share = 1 - (self.alphas[-1:] if level is None else self.alphas[level]).view(-1, 1, 1, 1)
         residual = self.run_backbone(torch.cat(channels, dim=1), noise_share, context, log_geometry(images, spacing))
         if level is None:
             residual = residual[:, :1] if raw else residual[:, -1:]
-        return x + s * noise_share.sqrt() * residual
+        return centre_slice(images) + s * noise_share.sqrt() * residual

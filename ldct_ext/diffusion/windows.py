@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ldct_ext.networks.unet import pad_to_multiple
+
 
 def centre_slice(windows: Tensor) -> Tensor:
     middle = windows.shape[1] // 2
@@ -25,10 +27,47 @@ def detail(images: Tensor) -> Tensor:
 
 def neighbour_differences(windows: Tensor, reach: int) -> Tensor:
     """Each of `reach` neighbours a side, less the centre slice. That is zero for one that the window lacks."""
-    middle = windows.shape[1] // 2
-    differences = torch.cat([windows[:, :middle], windows[:, middle + 1 :]], dim=1) - centre_slice(windows)
-    differences = differences.masked_fill(differences[:, :, :1, :1].isnan(), 0.0)
-    return F.pad(differences, [0, 0, 0, 0, reach - middle, reach - middle])
+    count, slices, rows, columns = windows.shape
+    offsets = torch.arange(-reach, reach, device=windows.device)
+    offsets = offsets + (offsets >= 0)
+    offsets = offsets * (offsets.abs() <= slices // 2)
+    present = ~windows[:, :, 0, 0].isnan().index_select(1, slices // 2 + offsets)
+    places = torch.arange(count, device=windows.device)[:, None] * slices + slices // 2 + offsets * present
+    neighbours = windows.reshape(-1, rows, columns).index_select(0, places.flatten())  # in one pass over the pixels
+    return neighbours.view(count, -1, rows, columns) - centre_slice(windows)
+
+
+def block_means(images: Tensor, block: int) -> Tensor:
+    return F.avg_pool2d(pad_to_multiple(images, block), block)
+
+
+def from_blocks(values: Tensor, block: int, like: Tensor) -> Tensor:
+    """A value for each block, smoothly interpolated."""
+    return F.interpolate(values, scale_factor=float(block), mode="bilinear")[:, :, : like.shape[-2], : like.shape[-1]]
+
+
+def in_noise_units(windows: Tensor, reach: int, block: int = 8) -> tuple[list[Tensor], Tensor]:
+    """The centre slice over its local noise, so that a quiet head and a noisy abdomen look alike; and that noise.
+
+    The channels are the fine detail, the coarser detail, the log of the noise, and the neighbours. They are clipped,
+    since an edge can be a thousand times the noise.
+    """
+    hu = centre_slice(windows)
+    fine, means = detail(hu), block_means(hu, block)
+    roughness = block_means(fine.abs(), block) + 0.3
+    # A harmonic mean is ruled by the flattest blocks, so edges hardly count. Nor does air, whose noise may be clipped.
+    tissue = ((means + 950) / 100).clamp(1e-3, 1.0)
+    level = 1.5 * F.avg_pool2d(tissue, 5, 1, 2) / F.avg_pool2d(tissue / roughness, 5, 1, 2)
+    noise = from_blocks(level, block, hu)
+    over_two_noises = 0.5 / noise
+    channels = [
+        (fine / noise).clamp(-24.0, 24.0),
+        ((hu - from_blocks(means, block, hu)) * over_two_noises).clamp(-4.0, 4.0),
+        from_blocks((level / 15).log(), block, hu),
+    ]
+    if reach > 0:
+        channels.append((neighbour_differences(windows, reach) * over_two_noises).clamp(-4.0, 4.0))
+    return channels, noise
 
 
 def log_geometry(windows: Tensor, spacing: Tensor | None) -> Tensor:

@@ -1,6 +1,6 @@
 """The backbone of both bundles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import torch
@@ -22,10 +22,10 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int, second_kernel: int) -> None:
+    def __init__(self, channels: int, inner: int, second_kernel: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, second_kernel, padding=second_kernel // 2)
+        self.first = nn.Conv2d(channels, inner, 3, padding=1)
+        self.second = nn.Conv2d(inner, channels, second_kernel, padding=second_kernel // 2)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.second(self.first(features).relu_()).add_(features)
@@ -34,10 +34,10 @@ class Residual(nn.Module):
 class Stage(nn.Module):
     """A change of resolution, the embedding and any skip connection, then residual blocks."""
 
-    def __init__(self, resample: nn.Module, channels: int, blocks: int, second_kernel: int) -> None:
+    def __init__(self, resample: nn.Module, width: int, blocks: Iterable[nn.Module], enlarges: bool) -> None:
         super().__init__()
-        self.resample = resample
-        self.blocks = nn.Sequential(*(Residual(channels, second_kernel) for _ in range(blocks)))
+        self.resample, self.blocks = resample, nn.Sequential(*blocks)
+        self.width, self.enlarges = width, enlarges
 
     def forward(
         self, features: Tensor, embedding: Tensor, tiled: bool, gain: Tensor | None, skip: Tensor | None = None
@@ -46,6 +46,10 @@ class Stage(nn.Module):
         if gain is not None:
             features = features * gain
         features = features.add_(spread(embedding, features) if tiled else embedding)
+        if torch.jit.is_tracing():  # this changes no value, but takes ONNX Runtime back to its faster memory layout
+            features = F.conv2d(features, torch.ones(self.width, 1, 1, 1).to(features), groups=self.width)
+        if self.enlarges:  # last, so that the rest works on a quarter of the pixels
+            features = F.interpolate(features, scale_factor=2.0, mode="bilinear")
         return self.blocks(features if skip is None else features.add_(skip))
 
 
@@ -58,6 +62,8 @@ class UNet(nn.Module):
         sobel_groups: sets of four edge maps to add to the input.
         blocks: the residual blocks of every stage, or of each in turn, down and then up.
         second_kernel: the size of each block's second convolution.
+        inner_width: the least width between the two convolutions of a block.
+        bilinear: go up by interpolation, which is quicker than a transposed convolution and as good.
         geometry: whether it is told the logs of the pixel size and the slice step.
         gate_floor: the least that CBAM's gates let through.
         pooling_window: the side, in input pixels, of the tiles that CBAM and TAM pool over; 0 for the whole image.
@@ -79,6 +85,8 @@ class UNet(nn.Module):
         second_kernel: int = 3,
         geometry: bool = False,
         gate_floor: float = 0.0,
+        inner_width: int = 0,
+        bilinear: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -94,7 +102,10 @@ class UNet(nn.Module):
         def up(level: int) -> nn.Module:
             window = pooling_window // (fold * 2**level)
             attention = CBAM(widths[level], window, gate_floor) if cbam else nn.Identity()
-            return nn.Sequential(attention, nn.ConvTranspose2d(widths[level], widths[level - 1], 2, stride=2))
+            wide, narrow = widths[level], widths[level - 1]
+            return nn.Sequential(
+                attention, nn.Conv2d(wide, narrow, 1) if bilinear else nn.ConvTranspose2d(wide, narrow, 2, stride=2)
+            )
 
         self.edges = SobelBlock(in_channels, sobel_groups) if sobel_groups else nn.Identity()
         stem = nn.Conv2d(in_channels + 4 * sobel_groups, widths[0], 2 + fold, stride=fold, padding=1)
@@ -104,7 +115,10 @@ class UNet(nn.Module):
             raise InputError(
                 f"{len(widths)} widths make {len(resamplers)} stages: give `blocks` for each, or one number"
             )
-        stages = [Stage(*parts, second_kernel) for parts in zip(resamplers, self.stage_widths, counts, strict=True)]
+        stages = []
+        for n, (resample, width, count) in enumerate(zip(resamplers, self.stage_widths, counts, strict=True)):
+            residuals = (Residual(width, max(width, inner_width), second_kernel) for _ in range(count))
+            stages.append(Stage(resample, width, residuals, bilinear and n >= len(widths)))
         self.encoder, self.decoder = nn.ModuleList(stages[: len(widths)]), nn.ModuleList(stages[len(widths) :])
         self.head = nn.Conv2d(widths[0], out_channels * fold**2, 3, padding=1)
         self.unfold = nn.PixelShuffle(fold)
