@@ -9,7 +9,7 @@ from monai.inferers import SimpleInferer
 
 from ldct_ext.networks.tiles import _gathered, tile_means, tile_peaks
 from ldct_ext.physics.lesions import ellipsoids
-from ldct_ext.transforms import RandDropNeighboursd, RandLesiond, RandLowDosed, RandReconstructiond
+from ldct_ext.transforms import RandDropNeighboursd, RandLesiond, RandLowDosed, RandReconstructiond, RandThinSlicesd
 from ldct_ext.workflows.contrast import ContrastHandler
 
 seeds = st.integers(0, 2**31)
@@ -27,7 +27,7 @@ def test_the_noise_has_the_size_asked_for_and_the_label_its_share(seed):
     result = RandLowDosed((20, 20), (20, 20), 0.25).set_random_state(seed)(sample() | {"cutoff": 0.5})
     noise = result["image"] - 50
     assert noise[0].isnan().all() and noise[1:].std() == pytest.approx(20, rel=0.03)
-    assert torch.allclose(result["label"][0] - 50, noise[3] / 4, atol=1e-3)
+    assert torch.allclose(result["label"][0] - 50, noise[3] / 4, atol=0.13)  # the image is rounded, as a scan is
 
 
 def test_the_noise_is_drawn_in_cycles_a_millimetre():
@@ -43,9 +43,25 @@ def test_the_noise_is_drawn_in_cycles_a_millimetre():
 @given(seeds)
 def test_a_real_pair_gets_no_noise_and_the_same_lesion_in_both_doses(seed):
     result = sample(paired=True)
-    for transform in (RandReconstructiond(64), RandDropNeighboursd(), RandLesiond(1), RandLowDosed()):
+    for transform in (
+        RandReconstructiond(64),
+        RandThinSlicesd(1, 1),
+        RandDropNeighboursd(),
+        RandLesiond(1),
+        RandLowDosed(),
+    ):
         result = transform.set_random_state(seed)(result)
     assert result["label"].std() > 0 and torch.equal(result["image"][3], result["label"][0])
+
+
+@given(seeds)
+def test_made_neighbours_keep_the_centre_and_drift_from_it_with_distance(seed):
+    ramp = torch.arange(96.0).expand(1, 96, 96)
+    lone = torch.full((7, 96, 96), torch.nan).index_copy(0, torch.tensor([3]), ramp)
+    result = RandThinSlicesd(0, 1, (1, 1), (0.5, 0.5)).set_random_state(seed)(sample() | {"image": lone, "label": ramp})
+    moved_mm = 0.7 * (result["image"] - ramp).square().mean((1, 2)).sqrt()
+    assert result["spacing"][0] == 1 and torch.equal(result["label"], ramp)
+    assert moved_mm[3] < 1e-3 and 0.15 < moved_mm[4] < 0.7 and (moved_mm[3:].diff() > 0).all()
 
 
 @given(seeds, st.booleans())
@@ -73,6 +89,19 @@ def test_the_contrast_loss_is_the_square_of_the_share_lost(kept, level, lost):
         return float(handler.loss(label + 20 * torch.randn_like(label), label, spacing))
 
     assert loss(1) - loss(0) == pytest.approx(lost, abs=1e-3)
+
+
+def test_the_target_keeps_less_grain_of_noise_that_is_all_fine():
+    handler = ContrastHandler(SimpleInferer(), Scaled(1), 1, (0.2, 0.4), (0, 0.3), coarse_share=0.15)
+    like, frequencies = torch.zeros(1, 1, 1, 100), torch.fft.rfftfreq(100)
+
+    def grain(coarse_power):
+        spectrum = torch.zeros(1, 1, 1, 51)
+        spectrum[..., 5], spectrum[..., 40] = coarse_power**0.5, (1 - coarse_power) ** 0.5
+        return handler.grain(100 * spectrum, like, torch.ones(1, 3)).flatten().numpy()
+
+    assert grain(0.5) == pytest.approx(np.interp(frequencies, (0.2, 0.4), (0, 0.3)), abs=1e-5)
+    assert grain(0.15 / 4) == pytest.approx(grain(0.5) / 2, abs=1e-4)
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 30))

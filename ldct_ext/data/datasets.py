@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data import set_track_meta
-from monai.transforms import Randomizable
+from monai.transforms import Compose, Randomizable
 from monai.utils import convert_to_tensor
 from scipy import ndimage
 from torch import Tensor, distributed
@@ -134,8 +134,10 @@ class PatchDataset(Dataset):
             "paired": centre.low is not None,
             "own_noise": centre.own_noise,
         }
-        if isinstance(self.transform, Randomizable):
-            self.transform.set_random_state(int(rng.integers(2**32)))
+        state = np.random.RandomState(rng.bit_generator)  # shared, since seeding each step takes a fifth of the time
+        for step in self.transform.transforms if type(self.transform) is Compose else [self.transform]:
+            if isinstance(step, Randomizable):
+                step.set_random_state(state=state)
         sample = self.transform(sample)
         if isinstance(sample, list):  # MONAI's sampling crops give several
             sample = sample[0]

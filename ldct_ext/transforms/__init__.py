@@ -6,6 +6,7 @@ from ldct_ext.transforms.augmentation import (
     RandLesiond,
     RandLowDosed,
     RandReconstructiond,
+    RandThinSlicesd,
 )
 from ldct_ext.transforms.padding import InRanged, KeepUnmeasuredd, MirrorPaddingd
 
@@ -18,4 +19,5 @@ __all__ = [
     "RandLesiond",
     "RandLowDosed",
     "RandReconstructiond",
+    "RandThinSlicesd",
 ]

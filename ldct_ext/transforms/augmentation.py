@@ -110,6 +110,38 @@ class RandReconstructiond(RandWindowTransform):
         return _window(slices[:-1], present, len(image)), slices[-1:]
 
 
+class RandThinSlicesd(RandWindowTransform):
+    """Makes thin neighbours by moving the centre slice along a smooth flow, since few routine scans have their own.
+
+    Args:
+        prob, lone_prob: for a slice that has neighbours, and for one that has none. A real pair passes unchanged.
+        slope: the millimetres that anatomy moves in the plane, for each millimetre across it.
+    """
+
+    def __init__(
+        self,
+        prob: float = 0.1,
+        lone_prob: float = 0.5,
+        step_mm: Range = (0.5, 2.5),
+        slope: Range = (0.15, 1.5),
+        keys: KeysCollection = ("image", "label"),
+    ) -> None:
+        super().__init__(keys)
+        self.prob, self.lone_prob, self.step_mm, self.slope = prob, lone_prob, step_mm, slope
+
+    def change(self, image: Tensor, label: Tensor, sample: Sample) -> tuple[Tensor, Tensor]:
+        if sample["paired"] or self.R.rand() >= (self.prob if len(_present(image)) > 1 else self.lone_prob):
+            return image, label
+        step, size = self.log_uniform(*self.step_mm), label.shape[-2:]
+        sample["spacing"] = torch.cat([torch.tensor([step]), sample["spacing"][1:]])
+        half_side_mm = sample["spacing"][1:].mean() * max(size) / 2
+        knots = torch.randn(2, 2, 6, 6, generator=self.generator()) * self.log_uniform(*self.slope) / half_side_mm
+        slope, bend = F.interpolate(knots, size, mode="bilinear", align_corners=True).permute(0, 2, 3, 1)
+        z = step * (torch.arange(len(image)) - len(image) // 2).view(-1, 1, 1, 1)
+        grid = F.affine_grid(torch.eye(2, 3)[None], [1, 1, *size], False) + z * slope + z**2 * bend / 10
+        return F.grid_sample(label.expand(len(image), 1, *size), grid, "bilinear", "reflection", False)[:, 0], label
+
+
 class RandDropNeighboursd(RandWindowTransform):
     """Hides all neighbours, or a side's outer ones, so that lone slices and the ends of a stack are trained too."""
 
@@ -190,7 +222,7 @@ class RandLowDosed(RandWindowTransform):
         share = max(0.0, self.label_share - (1 - self.label_share) * (own / added) ** 2)
         label = label + share * noise[present.tolist().index(len(image) // 2)]
         floor = self.R.choice([FLOOR_HU, AIR_HU, -np.inf], p=[0.6, 0.1, 0.3])  # where the scanner clips
-        return _window((slices + noise).clamp_(min=floor), present, len(image)), label.clamp_(min=floor)
+        return _window((slices + noise).round_().clamp_(min=floor), present, len(image)), label.clamp_(min=floor)
 
 
 class RandFieldEdged(RandWindowTransform):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from ldct_ext.diffusion.windows import centre_slice
 from ldct_ext.physics.lesions import ellipsoids, log_uniform, uniform
 
 LUNG_HU = -500
+LESION_BAND = (0.12, 0.18), (1.0, 0.0)  # cycles a millimetre, and the share of each that counts
+USUAL_DIAMETER_MM = 6
 
 
 @dataclass
@@ -26,11 +29,17 @@ class ContrastHandler:
     Args:
         frequencies, shares: the target keeps these shares of the removed noise, by cycles a millimetre, so that the
             result has the grain of a scan. They are linear in between, and constant outside.
+        coarse_share: grain is there to match the coarse noise that is kept with the lesions. Noise that has less than
+            this share of its power at their scale, as under a sharp kernel, gets less grain in proportion.
         signal_to_noise: a lesion's contrast over one slice's noise at the lesion's own scale.
+        size_exponent: that ratio goes as the diameter to this power. Noise mimics a small lesion in more places than
+            a large one, so a small one must be plainer to be seen at all.
         small_share: of the diameters are drawn evenly in their logarithm, which favours small ones.
         plain_share: of the lesions are up to four times plainer than that.
-        flat_share: of the lesions lie in one slice alone. They are twice as plain, since no neighbour confirms them.
+        flat_share: of the lesions lie in one slice alone. No neighbour confirms them, so they are `flat_factor`
+            times as plain.
         lung_factor: multiplies the weight in the lungs, where so much of the anatomy is as fine as noise.
+        patch_share: of each batch is treated so. That triples a patch's cost, and most of denoising is learnt without.
     """
 
     inferer: Callable[..., Tensor]
@@ -45,6 +54,10 @@ class ContrastHandler:
     plain_share: float = 0.15
     flat_share: float = 0.2
     lung_factor: float = 3.0
+    flat_factor: float = 2.0
+    size_exponent: float = 0.0
+    coarse_share: float = 0.0
+    patch_share: float = 1.0
 
     def attach(self, trainer: Any) -> None:
         # A second output is trained by this alone, so with no weight it must still learn to denoise.
@@ -54,11 +67,13 @@ class ContrastHandler:
     def __call__(self, trainer: Any) -> None:
         output = trainer.state.output
         spacing = trainer.state.batch["spacing"].to(trainer.state.device, non_blocking=True)
-        output["loss"] = output["loss"] + self.loss(output["image"], output["label"], spacing)
+        if count := ceil(self.patch_share * len(spacing)):
+            loss = self.loss(output["image"][:count], output["label"][:count], spacing[:count])
+            output["loss"] = output["loss"] + loss * count / len(spacing)
 
     def loss(self, windows: Tensor, label: Tensor, spacing: Tensor) -> Tensor:
         noise = torch.fft.rfft2(centre_slice(windows) - label)
-        target = label + torch.fft.irfft2(noise * self.grain(label, spacing), label.shape[-2:])
+        target = label + torch.fft.irfft2(noise * self.grain(noise, label, spacing), label.shape[-2:])
         lesions = self.lesions(windows, noise, spacing)
         options = options_for(self.inferer, self.network, spacing=spacing.repeat(2, 1))
         plain, marked = self.inferer(torch.cat([windows, windows + lesions.sum(1)]), self.network, **options).chunk(2)
@@ -71,16 +86,14 @@ class ContrastHandler:
         weights = self.weight * torch.where(in_lung, self.lung_factor, 1.0)
         return LogMSELoss()(plain, target) + (weights * lost.clamp(-1, 1).square()).mean()
 
-    def grain(self, like: Tensor, spacing: Tensor) -> Tensor:
-        """The share at each frequency of each patch's spectrum."""
+    def grain(self, noise: Tensor, like: Tensor, spacing: Tensor) -> Tensor:
+        """The share at each frequency of each patch's spectrum of `noise`."""
         vertical = torch.fft.fftfreq(like.shape[-2], device=like.device)[:, None] / spacing[:, 1].view(-1, 1, 1, 1)
         horizontal = torch.fft.rfftfreq(like.shape[-1], device=like.device) / spacing[:, 2].view(-1, 1, 1, 1)
-        radius = torch.hypot(vertical, horizontal)
-        share = torch.full_like(radius, self.shares[0])
-        for n in range(1, len(self.shares)):
-            progress = (radius - self.frequencies[n - 1]) / (self.frequencies[n] - self.frequencies[n - 1])
-            share.add_(progress.clamp_(0, 1), alpha=self.shares[n] - self.shares[n - 1])
-        return share
+        radius, power = torch.hypot(vertical, horizontal), noise.abs().square() + 1e-6
+        coarse = (power * _curve(radius, *LESION_BAND)).sum((2, 3), True) / power.sum((2, 3), True)
+        need = (coarse / self.coarse_share).clamp(max=1).sqrt() if self.coarse_share else 1
+        return need * _curve(radius, self.frequencies, self.shares)
 
     def lesions(self, windows: Tensor, noise: Tensor, spacing: Tensor) -> Tensor:
         """As (windows, lesions, slices, rows, columns), in HU. `noise` is the spectrum of each centre slice's."""
@@ -96,7 +109,16 @@ class ContrastHandler:
         matched = torch.fft.irfft2(noise * torch.fft.rfft2(sections), windows.shape[-2:])
         noise_at_its_scale = matched.std((2, 3)) / sections.square().sum((2, 3))
 
-        ratio = log_uniform(each, *self.signal_to_noise) * (1 + flat)
+        ratio = log_uniform(each, *self.signal_to_noise) * (diameter / USUAL_DIAMETER_MM) ** self.size_exponent
+        ratio = ratio * torch.where(flat, self.flat_factor, 1)
         ratio = ratio * torch.where(uniform(each, 0, 1) < self.plain_share, uniform(each, 1, 4), 1)
         contrast = ratio * noise_at_its_scale.clamp(0.1, 500) * torch.where(uniform(each, 0, 1) < 0.5, -1, 1)
         return shapes * contrast[..., None, None, None]
+
+
+def _curve(radius: Tensor, frequencies: Sequence[float], shares: Sequence[float]) -> Tensor:
+    share = torch.full_like(radius, shares[0])
+    for n in range(1, len(shares)):
+        progress = (radius - frequencies[n - 1]) / (frequencies[n] - frequencies[n - 1])
+        share.add_(progress.clamp_(0, 1), alpha=shares[n] - shares[n - 1])
+    return share
