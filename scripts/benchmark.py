@@ -195,6 +195,9 @@ def main() -> None:
                 cells = (name, "{}, {}".format(*sizes), small, large, each, f"{small_peak:.0f}, {peak:.0f}", note)
                 rows.append(dict(zip(COLUMNS, cells, strict=True)))
                 print(rows[-1], file=sys.stderr)
+        errors = []
+        if ON_GPU and re.search(options.only, "precision"):
+            errors = half_precision(find_series(series(48)).whole()[0].stacks[0][0])
 
     device = torch.cuda.get_device_name() if ON_GPU else f"{os.cpu_count()} {platform.machine()} cores"
     print(f"{device}, torch {torch.__version__}\n\n{markdown(rows, COLUMNS)}\n")
@@ -203,9 +206,8 @@ def main() -> None:
     print(f"ldct --help: {run([*LDCT, '--help'])[0]:.2f} s")
     if re.search(options.only, "peers"):
         print(f"\n{markdown(time_peers(inputs.frames[0].hu()), {'network alone': '', 'ms a slice': '.2f'})}")
-    if ON_GPU and re.search(options.only, "precision"):
-        rows = half_precision(find_series(series(48)).whole()[0].stacks[0][0])
-        print(f"\n{markdown(rows, dict.fromkeys(rows[0], '.2f') | {'settings': ''})}")
+    if errors:
+        print(f"\n{markdown(errors, dict.fromkeys(errors[0], '.2f') | {'settings': ''})}")
 
 
 if __name__ == "__main__":
