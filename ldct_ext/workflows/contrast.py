@@ -16,7 +16,6 @@ from ldct_ext.physics.lesions import ellipsoids, log_uniform, uniform
 
 LUNG_HU = -500
 LESION_BAND = (0.12, 0.18), (1.0, 0.0)  # cycles a millimetre, and the share of each that counts
-USUAL_DIAMETER_MM = 6
 
 
 @dataclass
@@ -32,10 +31,8 @@ class ContrastHandler:
         coarse_share: grain is there to match the coarse noise that is kept with the lesions. Noise that has less than
             this share of its power at their scale, as under a sharp kernel, gets less grain in proportion.
         signal_to_noise: a lesion's contrast over one slice's noise at the lesion's own scale.
-        size_exponent: that ratio goes as the diameter to this power. Noise mimics a small lesion in more places than
-            a large one, so a small one must be plainer to be seen at all.
-        small_share: of the diameters are drawn evenly in their logarithm, which favours small ones.
         plain_share: of the lesions are up to four times plainer than that.
+        small_share: of the diameters are drawn evenly in their logarithm, which favours small ones.
         flat_share: of the lesions lie in one slice alone. No neighbour confirms them, so they are `flat_factor`
             times as plain.
         lung_factor: multiplies the weight in the lungs, where so much of the anatomy is as fine as noise.
@@ -55,7 +52,6 @@ class ContrastHandler:
     flat_share: float = 0.2
     lung_factor: float = 3.0
     flat_factor: float = 2.0
-    size_exponent: float = 0.0
     coarse_share: float = 0.0
     patch_share: float = 1.0
 
@@ -109,8 +105,7 @@ class ContrastHandler:
         matched = torch.fft.irfft2(noise * torch.fft.rfft2(sections), windows.shape[-2:])
         noise_at_its_scale = matched.std((2, 3)) / sections.square().sum((2, 3))
 
-        ratio = log_uniform(each, *self.signal_to_noise) * (diameter / USUAL_DIAMETER_MM) ** self.size_exponent
-        ratio = ratio * torch.where(flat, self.flat_factor, 1)
+        ratio = log_uniform(each, *self.signal_to_noise) * torch.where(flat, self.flat_factor, 1)
         ratio = ratio * torch.where(uniform(each, 0, 1) < self.plain_share, uniform(each, 1, 4), 1)
         contrast = ratio * noise_at_its_scale.clamp(0.1, 500) * torch.where(uniform(each, 0, 1) < 0.5, -1, 1)
         return shapes * contrast[..., None, None, None]
