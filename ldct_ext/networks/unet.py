@@ -21,6 +21,16 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     return F.pad(images, [0, columns, 0, rows], mode="replicate")
 
 
+class Stem(nn.Conv2d):
+    """ONNX Runtime is far faster on channels that come in fours, so a trace adds some that have no weight."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        weight, spare = self.weight, -self.in_channels % 4
+        if torch.jit.is_tracing() and spare > 0:
+            images, weight = torch.cat([images, images[:, :spare]], 1), torch.cat([weight, 0 * weight[:, :spare]], 1)
+        return self._conv_forward(images, weight, self.bias)
+
+
 class Residual(nn.Module):
     def __init__(self, channels: int, inner: int, second_kernel: int) -> None:
         super().__init__()
@@ -108,7 +118,7 @@ class UNet(nn.Module):
             )
 
         self.edges = SobelBlock(in_channels, sobel_groups) if sobel_groups else nn.Identity()
-        stem = nn.Conv2d(in_channels + 4 * sobel_groups, widths[0], 2 + fold, stride=fold, padding=1)
+        stem = Stem(in_channels + 4 * sobel_groups, widths[0], 2 + fold, stride=fold, padding=1)
         resamplers = [stem, *(down(a, b) for a, b in pairwise(widths)), *map(up, range(len(widths) - 1, 0, -1))]
         counts = [blocks] * len(resamplers) if isinstance(blocks, int) else blocks
         if len(counts) != len(resamplers):
