@@ -104,6 +104,24 @@ def test_the_target_keeps_less_grain_of_noise_that_is_all_fine():
     assert grain(0.15 / 4) == pytest.approx(grain(0.5) / 2, abs=1e-4)
 
 
+@pytest.mark.parametrize(("noise_hu", "share"), [(3, 0.1), (12, 0.4), (50, 0.4)])
+def test_the_target_keeps_less_grain_of_a_quiet_scan(noise_hu, share):
+    handler = ContrastHandler(SimpleInferer(), Scaled(1), 1, (0,), (0.4,), quiet_hu=12)
+    noise = noise_hu * torch.randn(1, 1, 96, 64, generator=torch.Generator().manual_seed(0))
+    assert handler.grain(torch.fft.rfft2(noise), noise, torch.ones(1, 3)).numpy() == pytest.approx(share, rel=0.03)
+
+
+@pytest.mark.parametrize(("step", "times"), [(5, 1), (2, 2), (1, 4), (0.1, 7)])
+def test_a_lesion_in_one_slice_is_as_plain_as_a_sphere_pressed_into_it(step, times):
+    def lesions(power):
+        torch.manual_seed(0)
+        windows = 20 * torch.randn(1, 7, 32, 32)
+        handler = ContrastHandler(SimpleInferer(), Scaled(1), 1, diameter_mm=(6, 6), flat_share=1, flat_power=power)
+        return handler.lesions(windows, torch.fft.rfft2(windows[:, 3:4]), torch.tensor([[step, 1.0, 1.0]]))
+
+    assert torch.allclose(lesions(1), times * lesions(0), atol=1e-3)
+
+
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 30))
 def test_exported_pooling_is_pytorchs(rows, columns, window):
     features = torch.randn(2, 3, rows, columns, generator=torch.Generator().manual_seed(0))

@@ -30,11 +30,12 @@ class ContrastHandler:
             result has the grain of a scan. They are linear in between, and constant outside.
         coarse_share: grain is there to match the coarse noise that is kept with the lesions. Noise that has less than
             this share of its power at their scale, as under a sharp kernel, gets less grain in proportion.
+        quiet_hu: noise under this gets less grain in proportion, since the fine anatomy that is kept has its own.
         signal_to_noise: a lesion's contrast over one slice's noise at the lesion's own scale.
         plain_share: of the lesions are up to four times plainer than that.
         small_share: of the diameters are drawn evenly in their logarithm, which favours small ones.
         flat_share: of the lesions lie in one slice alone. No neighbour confirms them, so they are `flat_factor`
-            times as plain.
+            times as plain, and more so by the slices that a sphere would fill, to the power `flat_power`.
         lung_factor: multiplies the weight in the lungs, where so much of the anatomy is as fine as noise.
         patch_share: of each batch is treated so. That triples a patch's cost, and most of denoising is learnt without.
     """
@@ -52,7 +53,9 @@ class ContrastHandler:
     flat_share: float = 0.2
     lung_factor: float = 3.0
     flat_factor: float = 2.0
+    flat_power: float = 0.0
     coarse_share: float = 0.0
+    quiet_hu: float = 0.0
     patch_share: float = 1.0
 
     def attach(self, trainer: Any) -> None:
@@ -89,6 +92,9 @@ class ContrastHandler:
         radius, power = torch.hypot(vertical, horizontal), noise.abs().square() + 1e-6
         coarse = (power * _curve(radius, *LESION_BAND)).sum((2, 3), True) / power.sum((2, 3), True)
         need = (coarse / self.coarse_share).clamp(max=1).sqrt() if self.coarse_share else 1
+        if self.quiet_hu:
+            deviation = (power.mean((2, 3), True) / like[0].numel()).sqrt()
+            need = need * (deviation / self.quiet_hu).clamp(max=1)
         return need * _curve(radius, self.frequencies, self.shares)
 
     def lesions(self, windows: Tensor, noise: Tensor, spacing: Tensor) -> Tensor:
@@ -105,7 +111,9 @@ class ContrastHandler:
         matched = torch.fft.irfft2(noise * torch.fft.rfft2(sections), windows.shape[-2:])
         noise_at_its_scale = matched.std((2, 3)) / sections.square().sum((2, 3))
 
-        ratio = log_uniform(each, *self.signal_to_noise) * torch.where(flat, self.flat_factor, 1)
+        filled = (2 / 3 * diameter / spacing[:, :1]).clamp(1, windows.shape[1])
+        ratio = log_uniform(each, *self.signal_to_noise)
+        ratio = ratio * torch.where(flat, self.flat_factor * filled**self.flat_power, 1)
         ratio = ratio * torch.where(uniform(each, 0, 1) < self.plain_share, uniform(each, 1, 4), 1)
         contrast = ratio * noise_at_its_scale.clamp(0.1, 500) * torch.where(uniform(each, 0, 1) < 0.5, -1, 1)
         return shapes * contrast[..., None, None, None]
