@@ -1,4 +1,4 @@
-"""Bundles and runs that version 0.2.0 made. tests/data/make_format1.py wrote them."""
+"""Bundles and runs that earlier versions made. The scripts in tests/data wrote them."""
 
 import json
 import tarfile
@@ -20,8 +20,9 @@ SPACING = 2, 0.8, 0.8
 
 @pytest.fixture(autouse=True)
 def old_folder(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).parent / "data" / "format1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    for path in Path(__file__).parent.glob("data/*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 
 
@@ -70,6 +71,15 @@ def test_an_old_run_resumes(ldct, routine, name, own_config):
     moves = torch.stack([(after["network"][key] - old).abs().max() for key, old in before["network"].items()])
     assert 0 < moves.max() < 0.1
     assert np.isfinite(ldct_ext.denoise_array(old_pixels("input"), SPACING, run)).all()
+
+
+@pytest.mark.parametrize("name", ["ldct_ddpm", "cecdm"])
+def test_a_run_of_030_gives_its_pixels_and_resumes_with_no_upgrade(routine, name):
+    run, pixels = Path("0.3.0", name), np.load("0.3.0/pixels.npz")
+    assert np.abs(pixels[name] - pixels["input"]).max() > 3
+    assert np.abs(ldct_ext.denoise_array(pixels["input"], SPACING, run) - pixels[name]).max() < 0.05
+    run_config(run, "training", "train", dataset_dir=routine, output_dir=run, iterations=32)
+    assert last_checkpoint(run)["iteration"] == 32
 
 
 def test_todays_config_says_how_to_resume_an_old_run(routine):
