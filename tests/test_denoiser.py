@@ -39,7 +39,9 @@ def test_noise_falls_and_ct_numbers_stay(bundle, spacing):
 
 
 @each_bundle
-@pytest.mark.parametrize(("diameter", "contrast", "floor"), [(4, -40, 0.68), (6, 20, 0.78), (10, -20, 0.88)])
+@pytest.mark.parametrize(
+    ("diameter", "contrast", "floor"), [(4, -40, 0.68), (6, 20, 0.78), (10, -20, 0.88), (12, -20, 0.9)]
+)
 def test_a_lesion_in_one_slice_alone_survives(bundle, diameter, contrast, floor):
     rows, columns = (np.indices((128, 128)) % 32 - 16) * MM
     inside = np.hypot(rows, columns) < diameter / 2
