@@ -25,7 +25,7 @@ class Circle(NamedTuple):
     radius: float
 
     def near(self, other: "Circle") -> bool:
-        return np.hypot(self.row - other.row, self.column - other.column) < 0.4 * min(self.radius, other.radius)
+        return float(np.hypot(self.row - other.row, self.column - other.column)) < 0.4 * min(self.radius, other.radius)
 
     def square(self, shape: tuple[int, ...], radii: float) -> tuple[tuple[slice, slice], np.ndarray]:
         """The part of a slice within so many radii, and the distance in pixels of each of its pixels."""

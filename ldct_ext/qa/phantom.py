@@ -134,7 +134,8 @@ def _rod(insert: Insert, images: dict[int, Pair[np.ndarray]], pixel_mm: float) -
     fitted = np.array([fit_edge(pair.input, insert.circle).circle for pair in images.values()])
     # A phantom is never quite aligned with the scanner, so the rod's axis is a line through the fitted centres.
     axis = np.polynomial.polynomial.polyfit(indices, fitted[:, :2], int(len(indices) > 2))
-    centres, radius = np.polynomial.polynomial.polyval(indices, axis).T, float(np.median(fitted[:, 2]))
+    centres: np.ndarray = np.polynomial.polynomial.polyval(indices, axis).T
+    radius = float(np.median(fitted[:, 2]))
     values, offsets = [], []
     for pair, centre in zip(images.values(), centres, strict=True):
         square, _ = Circle(centre[0], centre[1], radius).square(pair.input.shape, 1.7)
