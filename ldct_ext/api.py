@@ -1,7 +1,10 @@
 """The Python calls."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ldct_ext import __version__
 from ldct_ext.bundle import NAMES
@@ -11,6 +14,7 @@ from ldct_ext.errors import InputError
 from ldct_ext.jobs.runner import Batch
 from ldct_ext.jobs.summary import Summary
 from ldct_ext.scans.provenance import Derivation
+from ldct_ext.scans.stack import Stack
 
 if TYPE_CHECKING:
     from ldct_ext.denoiser.module import Denoiser
@@ -75,9 +79,13 @@ def simulate(
     shared: bool = False,
 ) -> Summary:
     """Write the scans as they would be at `dose` times their own dose, as `ldct simulate` does."""
+    from ldct_ext.denoiser.devices import read_side_by_side
     from ldct_ext.physics.simulation import DoseSimulator
+
+    def lowered(stack: Stack) -> Iterator[np.ndarray]:
+        return read_side_by_side(simulator.lowered(stack))
 
     simulator = DoseSimulator(dose, seed)
     code = ("113042", "Pixel by pixel addition")
     derivation = Derivation("ldct simulate", f"{__version__} {simulator}", f"simulated dose {dose:g}", code, dose)
-    return checked(Batch(Path(source), Path(target), simulator, derivation, overwrite, shared).run(progress))
+    return checked(Batch(Path(source), Path(target), lowered, derivation, overwrite, shared).run(progress))

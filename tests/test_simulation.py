@@ -8,6 +8,7 @@ from samples import ct_series, hu_in, images_in
 import ldct_ext
 from ldct_ext.data.datasets import PatchDataset
 from ldct_ext.data.layouts import find_cases
+from ldct_ext.denoiser.devices import read_side_by_side
 from ldct_ext.physics.phantom import scanned
 from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude, principal_mixes
 from ldct_ext.physics.simulation import DoseSimulator
@@ -28,7 +29,7 @@ def mean_frequency(noise):
 @pytest.mark.parametrize("cutoff", [0.3, 0.7], ids=["soft", "sharp"])
 def test_added_noise_has_the_scans_own_size_and_texture(dose, cutoff):
     scan = scanned(WATER, 1, 12, cutoff=cutoff)
-    (lowered,) = DoseSimulator(dose)(array_stack(scan[None], (1, 1)))
+    (lowered,) = DoseSimulator(dose).lowered(array_stack(scan[None], (1, 1)))
     own, added = scan[CENTRE], (lowered - scan)[CENTRE]
     assert added.std() == pytest.approx(np.sqrt(1 / dose - 1) * own.std(), rel=0.1)
     assert mean_frequency(added) == pytest.approx(mean_frequency(own), rel=0.1)
@@ -90,6 +91,13 @@ def test_a_few_mixes_of_sectors_give_the_noise_of_all():
 @given(st.integers(1, 150), st.integers(1, 150))
 def test_any_matrix_size_is_simulated(rows, columns):
     scan = np.random.default_rng(0).normal(0, 10, (1, rows, columns)).astype(np.float32)
-    (lowered,) = DoseSimulator(0.5)(array_stack(scan, (1, 1)))
+    (lowered,) = DoseSimulator(0.5).lowered(array_stack(scan, (1, 1)))
     wanted = 0 if min(rows, columns) < 16 else 10
     assert lowered.dtype == np.float32 and (lowered - scan).std() == pytest.approx(wanted, rel=0.3)
+
+
+def test_slices_made_side_by_side_are_those_made_in_turn():
+    scan = np.stack([scanned(WATER, 1, noise_hu) for noise_hu in (5, 30, 10, 20, 15)])
+    lowered, cores = DoseSimulator(0.25).lowered(array_stack(scan, (1, 1, 1))), torch.get_num_threads()
+    assert np.allclose(list(read_side_by_side(lowered)), list(lowered), atol=0.01)
+    assert torch.get_num_threads() == cores

@@ -1,12 +1,19 @@
-"""Choose a device that works."""
+"""Choose a device that works, and share a CPU among slices."""
 
 import os
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from math import prod
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
+from ldct_ext.denoiser.pipeline import cpu_threads, in_batches
 from ldct_ext.errors import InputError
+from ldct_ext.scans.stack import Stack
 
 SUPPORTED = ("cpu", "cuda", "meta")
 
@@ -33,3 +40,21 @@ def _runs_a_kernel(device: str) -> bool:
             return result.is_meta or result.item() == 9
     except (RuntimeError, AssertionError):
         return False
+
+
+@contextmanager
+def cpu_pool(pixels: int, count: int | None = None) -> Iterator[tuple[Executor, int]]:
+    """Threads for slices of this size, which share PyTorch's cores, and how many of them there are."""
+    cores = torch.get_num_threads()
+    threads = cpu_threads(cores, pixels)
+    try:
+        with ThreadPoolExecutor(count or threads, "", torch.set_num_threads, (cores // threads,)) as pool:
+            yield pool, count or threads
+    finally:
+        torch.set_num_threads(cores)  # the workers' setting would be every new thread's
+
+
+def read_side_by_side(stack: Stack) -> Iterator[np.ndarray]:
+    """In order, the slices of a stack that makes each when it is read."""
+    with cpu_pool(prod(stack.shape)) as (pool, ahead):
+        yield from in_batches(lambda batch: map(stack.read, batch), iter(range(len(stack))), 1, pool, ahead)

@@ -14,9 +14,9 @@ from monai.data import MetaTensor
 from monai.utils import convert_to_tensor
 from torch import Tensor, nn
 
-from ldct_ext.denoiser.devices import choose_device
+from ldct_ext.denoiser.devices import choose_device, cpu_pool
 from ldct_ext.denoiser.joints import check_inferer, options_for, reach_of
-from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, windows
+from ldct_ext.denoiser.pipeline import in_batches, windows
 from ldct_ext.denoiser.weights import GUARD_WEIGHTS, digest_of, load_weights
 from ldct_ext.diffusion.astn import has_values
 from ldct_ext.diffusion.windows import centre_slice
@@ -179,14 +179,9 @@ def _workers(device: torch.device, pixels: int, batch_size: int | None) -> Itera
     """The size of a batch, the threads that take batches, and how many of them there are."""
     if device.type != "cpu":
         yield batch_size or min(max(GPU_PIXELS // pixels, 1), 64), _gpu_threads(), GPU_THREADS
-        return
-    cores = torch.get_num_threads()
-    threads = cpu_threads(cores, pixels)
-    try:
-        with ThreadPoolExecutor(batch_size or threads, "", torch.set_num_threads, (cores // threads,)) as pool:
-            yield 1, pool, batch_size or threads
-    finally:
-        torch.set_num_threads(cores)  # the workers' setting would be every new thread's
+    else:
+        with cpu_pool(pixels, batch_size) as (pool, threads):
+            yield 1, pool, threads
 
 
 @cache

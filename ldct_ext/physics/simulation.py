@@ -1,7 +1,6 @@
 """Lower the dose of a scan, in its own noise texture."""
 
 import zlib
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
@@ -32,7 +31,7 @@ def noise_like(hu: np.ndarray, spacing_mm: float, white: np.ndarray) -> np.ndarr
     return back_project(torch.from_numpy(white).float(), amplitude, enlarged(maps, hu.shape), mixes).numpy()
 
 
-@lru_cache(1)  # a slice starts with the field that the one before it ended with
+@lru_cache(4)  # a slice starts with the field that the one before it ended with
 def _white_field(key: tuple[int, ...], shape: tuple[int, int]) -> np.ndarray:
     return np.random.default_rng(key).standard_normal(shape, dtype=np.float32)
 
@@ -47,9 +46,6 @@ class DoseSimulator:
 
     def __str__(self) -> str:
         return f"dose={self.dose:g} seed={self.seed}"
-
-    def __call__(self, stack: Stack) -> Iterator[np.ndarray]:
-        return iter(self.lowered(stack))
 
     def lowered(self, stack: Stack) -> Stack:
         """The stack at the lower dose. Each slice is made when it is read, and always comes out the same."""
