@@ -88,9 +88,9 @@ def _adapt_stock_network(config: RunningConfig) -> None:
 
 
 def _check_counts(settings: Config) -> None:
-    for name in ("iterations", "batch_size", "patch_size", "val_interval"):
-        if not isinstance(settings[name], int) or settings[name] < 1:
-            raise InputError(f"--{name} takes a whole number above 0, not {settings[name]!r}")
+    for name in ("iterations", "batch_size", "patch_size", "patch_uses", "val_interval"):
+        if not isinstance(count := settings.get(name, 1), int) or count < 1:
+            raise InputError(f"--{name} takes a whole number above 0, not {count!r}")
 
 
 def load_teacher(bundle: str | None, cases: Sequence[Case], device: torch.device) -> Teacher | None:
