@@ -7,7 +7,7 @@ CUDA_LIBRARIES = $$(echo $(CURDIR)/.venv-deploy/lib/python3*/site-packages/nvidi
 DEPLOY = LD_LIBRARY_PATH="$(CUDA_LIBRARIES)$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" PATH="$(CURDIR)/.venv-deploy/bin:$$PATH"
 export INPUT OUTPUT BUNDLE
 
-.PHONY: demo test lint deploy test-deploy package
+.PHONY: demo test lint recordings deploy test-deploy package
 
 demo: .venv/installed
 	.venv/bin/ldct demo --overwrite
@@ -19,6 +19,10 @@ lint: .venv/installed-dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+
+# After a change to the shipped weights, or to the code that runs them.
+recordings: .venv/installed
+	.venv/bin/python scripts/record.py
 
 deploy: .venv-deploy/installed
 	ulimit -S -s 32768; $(DEPLOY) python -m ldct_ext.deploy --input "$${INPUT:?give INPUT=FOLDER}" --output "$${OUTPUT:?give OUTPUT=FOLDER}" --bundle "$$BUNDLE"

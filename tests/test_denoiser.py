@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -213,18 +214,37 @@ def test_a_recording_follows_its_bundle_and_survives_a_damaged_cache(tmp_path, m
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     copy_bundle("ldct_ddpm", bundle := tmp_path / "bundle")
     stack = array_stack(noisy()[None], (1, 1))
-    (first,) = quickest_denoiser(bundle, device="cpu").stream(stack)
+    record = partial(quickest_denoiser, bundle, device="cpu", raw=True)
+    (first,) = record().stream(stack)
     (kept,) = (tmp_path / "cache/ldct").iterdir()
     kept.write_bytes(kept.read_bytes()[:1000])
-    assert np.array_equal(*quickest_denoiser(bundle, device="cpu").stream(stack), first)
+    assert np.array_equal(*record().stream(stack), first)
     weights = torch.load(bundle / "models/model.pt")
     torch.save(weights | {"backbone.head.weight": 0 * weights["backbone.head.weight"]}, bundle / "models/model.pt")
-    assert not np.allclose(*quickest_denoiser(bundle, device="cpu").stream(stack), first, atol=1)
+    assert not np.allclose(*record().stream(stack), first, atol=1)
 
 
-def test_a_second_run_on_a_cpu_needs_neither_pytorch_nor_monai(tmp_path):
+def denoise_without_pytorch(*arguments):
+    program = "import sys; from ldct_ext.apps.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    return subprocess.run([sys.executable, "-c", program, "denoise", *arguments, "--device", "cpu"]).returncode == 0
+
+
+@each_bundle
+def test_a_first_run_of_a_shipped_bundle_needs_no_pytorch(bundle, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
+    started = denoise_without_pytorch(ct_series(tmp_path / "in"), tmp_path / "out", "--bundle", bundle)
+    assert started, "the shipped recordings are out of date: run `make recordings`"
+
+
+def test_nor_does_a_second_run_on_other_settings(tmp_path):
     source = ct_series(tmp_path / "in")
-    ldct_ext.denoise(source, tmp_path / "first", device="cpu")
-    program = "import sys, ldct_ext; ldct_ext.denoise(*sys.argv[1:], device='cpu'); assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", program, source, tmp_path / "second"], check=True)
+    ldct_ext.denoise(source, tmp_path / "first", device="cpu", strength=0.7)
+    assert denoise_without_pytorch(source, tmp_path / "second", "--strength", "0.7")
     assert np.array_equal(hu_in(tmp_path / "first"), hu_in(tmp_path / "second"))
+
+
+def test_a_bundle_with_a_part_that_a_recording_would_not_follow_runs_in_pytorch(tmp_path):
+    copy_bundle("ldct_ddpm", tmp_path / "bundle")
+    path = tmp_path / "bundle/configs/inference.json"
+    path.write_text(path.read_text().replace("ldct_ext.transforms.InRanged", "Identityd"))
+    assert not isinstance(quickest_denoiser(tmp_path / "bundle", device="cpu"), RecordedDenoiser)

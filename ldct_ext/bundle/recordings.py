@@ -21,20 +21,23 @@ if TYPE_CHECKING:
 
 MOST_RECORDINGS = 16
 FACTS = ("name", "description", "reach")
+SHIPPED_RECORDINGS = Path(__file__).with_name("recorded")  # of the shipped bundles, on their default settings
+RECORDED_CODE = ("denoiser", "diffusion", "guard", "networks", "scans/values", "transforms")
 
 
 def quickest_denoiser(bundle: str | Path = NAMES[0], **settings: Any) -> "Denoiser | RecordedDenoiser":
     """Something that streams what `load_denoiser(bundle, **settings)` does."""
     root, given = find_bundle(bundle), {key: value for key, value in settings.items() if value is not None}
     device, batch_size = given.pop("device", None), given.pop("batch_size", None)
-    on_cpu = device == "cpu" or (device is None and not _has_gpu_driver())
+    on_cpu = device == "cpu" or (device is None and not _sees_a_gpu())
     if not on_cpu or (batch_size is not None and batch_size < 1) or not _may_be_recorded(root, given):
         return load_denoiser(root, **settings)
 
-    path = user_cache_path("ldct") / f"{_fingerprint(root, given)}.zip"
-    with suppress(OSError, zipfile.BadZipFile, KeyError), zipfile.ZipFile(path) as file:
-        facts = json.loads(file.read("facts"))
-        return RecordedDenoiser(file.read("prepare"), file.read("restore"), batch_size=batch_size, **facts)
+    name, cache = file_name(root, given), user_cache_path("ldct")
+    for folder in (SHIPPED_RECORDINGS, cache):
+        with suppress(OSError, zipfile.BadZipFile, KeyError), zipfile.ZipFile(folder / name) as file:
+            facts = json.loads(file.read("facts"))
+            return RecordedDenoiser(file.read("prepare"), file.read("restore"), batch_size=batch_size, **facts)
 
     from ldct_ext.denoiser.tracing import recorded
 
@@ -43,38 +46,41 @@ def quickest_denoiser(bundle: str | Path = NAMES[0], **settings: Any) -> "Denois
     if recording is None:
         return denoiser
     with suppress(OSError):  # without a cache, the next start is slow too
-        _keep(recording, path)
+        save(recording, cache / name)
+        for old in sorted(cache.glob("*.zip"), key=lambda each: each.stat().st_mtime)[:-MOST_RECORDINGS]:
+            old.unlink()
     return recording
 
 
-def _has_gpu_driver() -> bool:
-    for library in ("libcuda.so.1", "nvcuda.dll", "libamdhip64.so"):
+def _sees_a_gpu() -> bool:
+    for library in ("libcuda.so.1", "nvcuda.dll"):
         with suppress(OSError):
-            return bool(ctypes.CDLL(library))
-    return Path("/dev/kfd").exists()
+            return ctypes.CDLL(library).cuInit(0) == 0  # a cluster's CPU nodes often have the driver too
+    return Path("/dev/kfd").exists()  # AMD's
 
 
 def _may_be_recorded(root: Path, settings: dict[str, Any]) -> bool:
-    """Only a bundle of our own parts, since a change in anyone else's code would not show in its fingerprint."""
+    """Only a bundle whose parts are all in RECORDED_CODE, since a change in other code would go unnoticed."""
     config = read_json(root / "configs" / "inference.json")
-    text = json.dumps({key: value for key, value in config.items() if key != "inference"})
-    own_parts = all(re.match(r"ldct_ext\.|Compose$", name) for name in re.findall(r'"_target_": "(.*?)"', text))
+    text = json.dumps({key: value for key, value in config.items() if key not in ("dataset", "evaluator", "inference")})
+    known = ("Compose/", *(f"ldct_ext/{part}/" for part in RECORDED_CODE))
+    own_parts = all(f"{name.replace('.', '/')}/".startswith(known) for name in re.findall(r'"_target_": "(.*?)"', text))
     self_contained = '"%' not in text and len(config.get("imports", [])) <= 1 and config.get("device") is None
     return own_parts and self_contained and "MeanGuard" in text and settings.keys() <= {"strength", "raw"}
 
 
-def _fingerprint(root: Path, settings: dict[str, Any]) -> str:
-    files = [root / "configs" / "inference.json", root / "models" / "model.pt", *sorted(PACKAGE.rglob("*.py"))]
+def file_name(root: Path, settings: dict[str, Any]) -> str:
+    """A recording is named by the hash of all that it depends on."""
+    sources = {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*.py")}
+    code = [sources[name] for name in sorted(sources) if name.startswith(RECORDED_CODE)]
     digest = hashlib.sha256(repr(sorted(settings.items())).encode())
-    for path in filter(Path.is_file, files):
+    for path in filter(Path.is_file, [root / "configs" / "inference.json", root / "models" / "model.pt", *code]):
         digest.update(path.read_bytes())
-    return digest.hexdigest()[:32]
+    return f"{digest.hexdigest()[:32]}.zip"
 
 
-def _keep(recording: RecordedDenoiser, path: Path) -> None:
+def save(recording: RecordedDenoiser, path: Path) -> None:
+    facts = json.dumps({name: getattr(recording, name) for name in FACTS}).encode()
     with staged(path) as partial, zipfile.ZipFile(partial, "w") as file:
-        file.writestr("facts", json.dumps({name: getattr(recording, name) for name in FACTS}))
-        file.writestr("prepare", recording.prepare)
-        file.writestr("restore", recording.restore)
-    for old in sorted(path.parent.glob("*.zip"), key=lambda each: each.stat().st_mtime)[:-MOST_RECORDINGS]:
-        old.unlink()
+        for name, content in {"facts": facts, "prepare": recording.prepare, "restore": recording.restore}.items():
+            file.writestr(zipfile.ZipInfo(name), content)  # undated, so that the same graphs give the same file
