@@ -74,8 +74,9 @@ def test_an_old_run_resumes(ldct, routine, name, own_config):
 
 
 @pytest.mark.parametrize("name", ["ldct_ddpm", "cecdm"])
-def test_a_run_of_030_gives_its_pixels_and_resumes_with_no_upgrade(routine, name):
-    run, pixels = Path("0.3.0", name), np.load("0.3.0/pixels.npz")
+@pytest.mark.parametrize("version", ["0.3.0", "0.4.0"])
+def test_a_later_run_gives_its_pixels_and_resumes_with_no_upgrade(routine, version, name):
+    run, pixels = Path(version, name), np.load(f"{version}/pixels.npz")
     assert np.abs(pixels[name] - pixels["input"]).max() > 3
     assert np.abs(ldct_ext.denoise_array(pixels["input"], SPACING, run) - pixels[name]).max() < 0.05
     run_config(run, "training", "train", dataset_dir=routine, output_dir=run, iterations=32)
