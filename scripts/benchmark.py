@@ -22,7 +22,7 @@ from peers import time_peers
 from precision import half_precision
 from pydicom import uid
 
-from ldct_ext.bundle import NAMES, find_bundle
+from ldct_ext.bundle import find_bundle
 from ldct_ext.evaluation.comparison import Row
 from ldct_ext.evaluation.tables import markdown
 from ldct_ext.scans.dicom.discovery import find_series
@@ -137,9 +137,6 @@ def main() -> None:
         inputs, out = Inputs(options.scan, Path(scratch)), Path(scratch, "out")
         series = inputs.series
         call = "import sys, ldct_ext; ldct_ext.denoise(*sys.argv[1:])"
-
-        for bundle in NAMES:  # the first run on a machine records the denoiser
-            run([*LDCT, "denoise", series(1), out / bundle, "--bundle", bundle])
 
         def slices(small: int, large: int) -> tuple[int, int]:
             """On a GPU a short scan's time is lost in the scatter of start-up."""

@@ -30,6 +30,20 @@ def test_the_noise_has_the_size_asked_for_and_the_label_its_share(seed):
     assert torch.allclose(result["label"][0] - 50, noise[3] / 4, atol=0.13)  # the image is rounded, as a scan is
 
 
+@pytest.mark.parametrize(("noise_hu", "share"), [(4, 0.1), (10, 0.25), (40, 0.25)])
+def test_the_label_of_a_quiet_scan_holds_less_of_the_noise(noise_hu, share):
+    result = RandLowDosed((noise_hu,) * 2, (noise_hu,) * 2, 0.25, quiet_hu=10)(sample() | {"cutoff": 0.5})
+    assert (result["label"] - 50).std() / (result["image"][3] - 50).std() == pytest.approx(share, rel=0.02)
+
+
+@pytest.mark.parametrize(("over_own", "contrast"), [(1, 1), (2, 0.5), (4, 0.25)])
+def test_a_scans_own_noise_is_brought_under_the_added_noise_with_its_anatomy(over_own, contrast):
+    noisy = sample() | {"cutoff": 0.5, "own_noise": 10.0}
+    noisy["label"][0, :48] += 100
+    label = RandLowDosed((10, 10), (10, 10), 0, over_own=over_own)(noisy)["label"]
+    assert label.max() - label.min() == pytest.approx(100 * contrast)
+
+
 def test_the_noise_is_drawn_in_cycles_a_millimetre():
     def mean_frequency(pixel_mm):
         cut = RandReconstructiond(96, (pixel_mm, pixel_mm), 1, (0.3, 0.3), (0.3, 0.3))
@@ -80,12 +94,15 @@ class Scaled(torch.nn.Module):
         return self.share * windows
 
 
-@pytest.mark.parametrize(("kept", "level", "lost"), [(1, 0, 0), (0.6, 0, 0.16), (0.6, -800, 3 * 0.16)])
-def test_the_contrast_loss_is_the_square_of_the_share_lost(kept, level, lost):
+@pytest.mark.parametrize(
+    ("kept", "level", "power", "lost"),
+    [(1, 0, 2, 0), (0.6, 0, 2, 0.16), (0.6, -800, 2, 3 * 0.16), (1, 0, 1, 0), (0.76, 0, 1, 0.16), (1.24, 0, 1, 0.16)],
+)
+def test_the_contrast_loss_is_a_power_of_the_share_lost(kept, level, power, lost):
     def loss(weight):
         torch.manual_seed(0)
         label, spacing = torch.full((8, 1, 48, 48), float(level)), torch.ones(8, 3)
-        handler = ContrastHandler(SimpleInferer(), Scaled(kept), weight, count=1)
+        handler = ContrastHandler(SimpleInferer(), Scaled(kept), weight, count=1, power=power)
         return float(handler.loss(label + 20 * torch.randn_like(label), label, spacing))
 
     assert loss(1) - loss(0) == pytest.approx(lost, abs=1e-3)
@@ -101,7 +118,7 @@ def test_the_target_keeps_less_grain_of_noise_that_is_all_fine():
         return handler.grain(100 * spectrum, like, torch.ones(1, 3)).flatten().numpy()
 
     assert grain(0.5) == pytest.approx(np.interp(frequencies, (0.2, 0.4), (0, 0.3)), abs=1e-5)
-    assert grain(0.15 / 4) == pytest.approx(grain(0.5) / 2, abs=1e-4)
+    assert grain(0.15 / 4) == pytest.approx(grain(0.5) / 4, abs=1e-4)
 
 
 @pytest.mark.parametrize(("noise_hu", "share"), [(3, 0.1), (12, 0.4), (50, 0.4)])
@@ -120,6 +137,29 @@ def test_a_lesion_in_one_slice_is_as_plain_as_a_sphere_pressed_into_it(step, tim
         return handler.lesions(windows, torch.fft.rfft2(windows[:, 3:4]), torch.tensor([[step, 1.0, 1.0]]))
 
     assert torch.allclose(lesions(1), times * lesions(0), atol=1e-3)
+
+
+@pytest.mark.parametrize(("step", "neighbours", "times"), [(5, 3, 1), (1, 3, 1 / 2), (1, 1, 3**-0.5), (1, 0, 1)])
+def test_a_sphere_is_fainter_by_the_slices_that_show_it(step, neighbours, times):
+    def lesions(power):
+        torch.manual_seed(0)
+        windows = 20 * torch.randn(1, 7, 32, 32)
+        windows[:, (torch.arange(7) - 3).abs() > neighbours] = torch.nan
+        handler = ContrastHandler(SimpleInferer(), Scaled(1), 1, diameter_mm=(6, 6), flat_share=0, sphere_power=power)
+        return handler.lesions(windows, torch.fft.rfft2(windows[:, 3:4]), torch.tensor([[step, 1.0, 1.0]]))
+
+    assert torch.allclose(lesions(0.5), times * lesions(0), atol=1e-3)
+
+
+@pytest.mark.parametrize(("noise_hu", "changed"), [(1, True), (200, False)])
+def test_only_a_quiet_scans_lesions_are_raised_to_the_faintest_contrast(noise_hu, changed):
+    def peaks(faintest_hu):
+        torch.manual_seed(0)
+        windows = noise_hu * torch.randn(1, 1, 32, 32)
+        handler = ContrastHandler(SimpleInferer(), Scaled(1), 1, diameter_mm=(8, 8), faintest_hu=faintest_hu)
+        return handler.lesions(windows, torch.fft.rfft2(windows), torch.ones(1, 3)).abs().amax((2, 3, 4))
+
+    assert peaks(7).min() > 6.5 and torch.equal(peaks(7), peaks(0)) != changed
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.integers(0, 30))

@@ -115,8 +115,7 @@ def test_padding_is_unchanged_and_leaves_no_ring(tmp_path, value):
     (result,) = hu_in(tmp_path / "out")
     assert np.all(result[outside] == value)
     rim = ~outside & (radius > 60.5)
-    # Beside so steep an edge little noise is removed, but no ring may be drawn.
-    assert abs((result - tissue)[rim].mean()) < 1 and result[rim].std() < 1.05 * tissue[rim].std()
+    assert abs((result - tissue)[rim].mean()) < 1 and result[rim].std() < tissue[rim].std()
 
 
 def test_declared_padding_and_metal_are_unchanged(tmp_path):

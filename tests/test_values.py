@@ -33,4 +33,4 @@ def test_the_fills_value_inside_the_field_is_a_measurement():
 @pytest.mark.parametrize("contrast", [-40, 20, 300])
 def test_a_noise_free_insert_in_uniform_tissue_is_kept(contrast):
     hu = np.where(RADIUS < 5, contrast, 0) - 100.0
-    assert np.abs(ldct_ext.denoise_array(hu, SPACING) - hu).max() < 2.5
+    assert np.abs(ldct_ext.denoise_array(hu, SPACING) - hu).max() < 2

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ldct_ext.errors import InputError
+from ldct_ext.networks.gates import GiveBack, SkipGate, doubled
 from ldct_ext.networks.layers import CBAM, TAM, SobelBlock
 from ldct_ext.networks.tiles import spread
 
@@ -44,14 +45,19 @@ class Residual(nn.Module):
 class Stage(nn.Module):
     """A change of resolution, the embedding and any skip connection, then residual blocks."""
 
-    def __init__(self, resample: nn.Module, width: int, blocks: Iterable[nn.Module], enlarges: bool) -> None:
+    def __init__(
+        self, resample: nn.Module, width: int, blocks: Iterable[nn.Module], enlarges: bool, gate: SkipGate | None
+    ) -> None:
         super().__init__()
-        self.resample, self.blocks = resample, nn.Sequential(*blocks)
+        self.resample, self.blocks, self.gate = resample, nn.Sequential(*blocks), gate
         self.width, self.enlarges = width, enlarges
 
     def forward(
         self, features: Tensor, embedding: Tensor, tiled: bool, gain: Tensor | None, skip: Tensor | None = None
     ) -> Tensor:
+        if self.gate is not None:  # noqa: SIM102 (TorchScript needs the two tests apart)
+            if skip is not None:
+                skip = self.gate(skip, features)
         features = self.resample(features)
         if gain is not None:
             features = features * gain
@@ -59,7 +65,7 @@ class Stage(nn.Module):
         if torch.jit.is_tracing():  # this changes no value, but takes ONNX Runtime back to its faster memory layout
             features = F.conv2d(features, torch.ones(self.width, 1, 1, 1).to(features), groups=self.width)
         if self.enlarges:  # last, so that the rest works on a quarter of the pixels
-            features = F.interpolate(features, scale_factor=2.0, mode="bilinear")
+            features = doubled(features)
         return self.blocks(features if skip is None else features.add_(skip))
 
 
@@ -75,6 +81,7 @@ class UNet(nn.Module):
         inner_width: the least width between the two convolutions of a block.
         bilinear: go up by interpolation, which is quicker than a transposed convolution and as good.
         geometry: whether it is told the logs of the pixel size and the slice step.
+        gated: coarser features scale each skip connection, and set what a second output gives back.
         gate_floor: the least that CBAM's gates let through.
         pooling_window: the side, in input pixels, of the tiles that CBAM and TAM pool over; 0 for the whole image.
     """
@@ -97,6 +104,7 @@ class UNet(nn.Module):
         gate_floor: float = 0.0,
         inner_width: int = 0,
         bilinear: bool = False,
+        gated: bool = False,
     ) -> None:
         super().__init__()
         self.in_channels, self.out_channels = in_channels, out_channels
@@ -128,9 +136,12 @@ class UNet(nn.Module):
         stages = []
         for n, (resample, width, count) in enumerate(zip(resamplers, self.stage_widths, counts, strict=True)):
             residuals = (Residual(width, max(width, inner_width), second_kernel) for _ in range(count))
-            stages.append(Stage(resample, width, residuals, bilinear and n >= len(widths)))
+            rises = n >= len(widths)
+            gate = SkipGate(self.stage_widths[n - 1], width) if gated and rises else None
+            stages.append(Stage(resample, width, residuals, bilinear and rises, gate))
         self.encoder, self.decoder = nn.ModuleList(stages[: len(widths)]), nn.ModuleList(stages[len(widths) :])
         self.head = nn.Conv2d(widths[0], out_channels * fold**2, 3, padding=1)
+        self.give_back = GiveBack(widths[1]) if gated and out_channels == 2 and len(widths) > 1 else None
         self.unfold = nn.PixelShuffle(fold)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
@@ -148,7 +159,7 @@ class UNet(nn.Module):
         """`time`, from 0 to 1, has one value for the batch or one for each image. `context` switches TAM on."""
         angles = time.view(-1, 1) * self.frequencies
         embedding = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))[:, :, None, None]
-        if self.tam is not None:  # noqa: SIM102 (TorchScript needs the two tests apart)
+        if self.tam is not None:  # noqa: SIM102
             if context is not None:
                 embedding = self.tam(embedding, pad_to_multiple(context, self.multiple))
         tiled = self.tam is not None and context is not None
@@ -165,6 +176,11 @@ class UNet(nn.Module):
             features = stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None)
             skips.append(features)
         skips.pop()
+        coarser = features
         for stage in self.decoder:
+            coarser = features
             features = stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None, skips.pop())
-        return self.unfold(self.head(features))[:, :, : images.shape[-2], : images.shape[-1]].float()
+        residuals = self.head(features)
+        if self.give_back is not None:
+            residuals = self.give_back(residuals, coarser)
+        return self.unfold(residuals)[:, :, : images.shape[-2], : images.shape[-1]].float()

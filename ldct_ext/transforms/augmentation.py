@@ -191,6 +191,8 @@ class RandLowDosed(RandWindowTransform):
         noise_hu, usual_hu: the noise's size. Half of the patches have a usual one, which is less under a smooth kernel.
         label_share: of the image's noise variance is in the label too. By photon count a full-dose scan holds a quarter
             of a quarter-dose scan's, and real pairs show less.
+        quiet_hu: of noise under this, the label holds less in proportion. Such a scan is at full dose already.
+        over_own: the added noise is at least this many times the scan's own.
     """
 
     def __init__(
@@ -199,9 +201,12 @@ class RandLowDosed(RandWindowTransform):
         usual_hu: Range = (12, 70),
         label_share: float = 0.19,
         keys: KeysCollection = ("image", "label"),
+        quiet_hu: float = 0,
+        over_own: float = 2,
     ) -> None:
         super().__init__(keys)
         self.noise_hu, self.usual_hu, self.label_share = noise_hu, usual_hu, label_share
+        self.quiet_hu, self.over_own = quiet_hu, over_own
 
     def change(self, image: Tensor, label: Tensor, sample: Sample) -> tuple[Tensor, Tensor]:
         if sample["paired"]:
@@ -215,11 +220,12 @@ class RandLowDosed(RandWindowTransform):
         # The scan's own noise counts as anatomy, so it must stay well under the added noise. A quiet patch is made by
         # lowering the anatomy's contrast, and that noise with it.
         slices, own = image[present], sample["own_noise"]
-        if added < 2 * own:
-            mean, contrast = label.mean(), added / (2 * own)
-            slices, label, own = mean.lerp(slices, contrast), mean.lerp(label, contrast), added / 2
+        if added < self.over_own * own:
+            mean, contrast = label.mean(), added / (self.over_own * own)
+            slices, label, own = mean.lerp(slices, contrast), mean.lerp(label, contrast), contrast * own
         noise = added * random_noise(slices.shape, cutoff, self.R, self.generator())
-        share = max(0.0, self.label_share - (1 - self.label_share) * (own / added) ** 2)
+        wanted = self.label_share * added / max(added, self.quiet_hu)
+        share = max(0.0, wanted - (1 - wanted) * (own / added) ** 2)
         label = label + share * noise[present.tolist().index(len(image) // 2)]
         floor = self.R.choice([FLOOR_HU, AIR_HU, -np.inf], p=[0.6, 0.1, 0.3])  # where the scanner clips
         return _window((slices + noise).round_().clamp_(min=floor), present, len(image)), label.clamp_(min=floor)
