@@ -137,7 +137,7 @@ def train(bundle, data, output, *overlays, **settings):
 
 
 def last_checkpoint(folder):
-    return torch.load(folder / "models" / "last.pt", weights_only=True)
+    return torch.load(folder / "models" / "last.pt", map_location="cpu", weights_only=True)
 
 
 def training_command(bundle, data, output, *overlays, **settings):

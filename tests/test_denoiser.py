@@ -69,9 +69,9 @@ def test_every_solver_denoises_in_both_regimes(sampler, start):
 
 @pytest.mark.parametrize("settings", [{}, {"sampler": "ddpm", "steps": 3}, {"bundle": "cecdm"}], ids=str)
 @pytest.mark.parametrize("size", [64, 200])
-def test_the_batch_size_changes_no_pixel(settings, size):
+def test_on_a_cpu_the_batch_size_changes_no_pixel(settings, size):
     hu = [noisy(n, size=size) for n in range(5)]
-    one, *others = (ldct_ext.denoise_array(hu, (2, 1, 1), batch_size=n, **settings) for n in (1, 2, 5))
+    one, *others = (ldct_ext.denoise_array(hu, (2, 1, 1), batch_size=n, device="cpu", **settings) for n in (1, 2, 5))
     assert all(np.array_equal(one, other) for other in others)
 
 

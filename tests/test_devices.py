@@ -92,7 +92,7 @@ def one_step(workflow, device="cpu", scale=1.0):
     ids=[*NAMES, "paper"],
 )
 def test_a_training_step_in_half_precision_and_on_the_meta_device(tmp_path, bundle, overlays, settings):
-    workflow = train(bundle, pairs(tmp_path / "data"), tmp_path / "run", *overlays, **settings)
+    workflow = train(bundle, pairs(tmp_path / "data"), tmp_path / "run", *overlays, device="cpu", **settings)
     wanted, wanted_gradient = one_step(workflow)
     # The paper's batch has 512 times these pixels, so each one's gradient is that much smaller.
     scale = 2.0**16 / 512 if overlays else 256.0

@@ -57,4 +57,4 @@ def test_the_exported_file_in_overlapping_blocks(tmp_path, monkeypatch, ldct):
         exec(code, names := {"hu": block})
         results.append(names["clean"])
     joined = np.concatenate([results[0][:-3], results[1][3:]])
-    assert np.allclose(joined, ldct_ext.denoise_array(hu, (2, 0.7, 0.7)), atol=0.05)
+    assert np.allclose(joined, ldct_ext.denoise_array(hu, (2, 0.7, 0.7), device="cpu"), atol=0.05)

@@ -58,7 +58,7 @@ class History:
         self.rates.append(trainer.optimizer.param_groups[0]["lr"])
 
     def note_weights(self, trainer):
-        self.weights.append(trainer.network.backbone.head.weight.detach().clone())
+        self.weights.append(trainer.network.backbone.head.weight.detach().cpu().clone())
 
 
 def history_of(routine, folder, *overlays, **settings):

@@ -92,7 +92,7 @@ def test_a_model_is_refused_if_its_description_makes_the_phantom_worse(tmp_path,
     def exact_noise(self, images, timesteps):
         """What a model would predict whose full-dose estimate is the smoothed condition."""
         x_t, low = images.chunk(2, dim=1)
-        alpha = DDPMScheduler().alphas_cumprod[timesteps].view(-1, 1, 1, 1)
+        alpha = DDPMScheduler().alphas_cumprod.to(images.device)[timesteps].view(-1, 1, 1, 1)
         clean = torch.nn.functional.avg_pool2d(low, 3, 1, 1, count_include_pad=False)
         return (x_t - alpha.sqrt() * clean) / (1 - alpha).sqrt()
 

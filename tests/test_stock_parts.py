@@ -81,7 +81,7 @@ def test_monais_diffusion_unet_is_a_backbone_that_is_told_the_level(tmp_path, ro
     train(bundle, routine, tmp_path, **{"network_def#backbone": DIFFUSION_UNET | {"in_channels": channels}})
     assert_denoises_in_hounsfield_units(tmp_path)
     denoiser, timesteps = load_denoiser(tmp_path, raw=True, steps=3), set()
-    denoiser.network.backbone.register_forward_pre_hook(lambda _, inputs: timesteps.add(float(inputs[1])))
+    denoiser.network.backbone.register_forward_pre_hook(lambda _, inputs: timesteps.add(float(inputs[1][0])))
     denoiser(torch.tensor(noisy()), SPACING)
     assert len(timesteps) == 3
 
@@ -89,7 +89,8 @@ def test_monais_diffusion_unet_is_a_backbone_that_is_told_the_level(tmp_path, ro
 @both
 @pytest.mark.parametrize("keys", [["inferer"], ["train#inferer"], ["inferer", "train#inferer"]], ids=str)
 def test_simple_inferer_trains(tmp_path, routine, bundle, keys):
-    train(bundle, routine, tmp_path, **dict.fromkeys(keys, {"_target_": "SimpleInferer"}))  # noqa: RUF024
+    inferers = {key: {"_target_": "SimpleInferer"} for key in keys}
+    train(bundle, routine, tmp_path, amp=False, **inferers)  # a GPU's loss scaler may skip all of so few steps
     assert_denoises_in_hounsfield_units(tmp_path)
 
 

@@ -78,7 +78,7 @@ def test_an_old_run_resumes(ldct, routine, name, own_config):
 def test_a_later_run_gives_its_pixels_and_resumes_with_no_upgrade(routine, version, name):
     run, pixels = Path(version, name), np.load(f"{version}/pixels.npz")
     assert np.abs(pixels[name] - pixels["input"]).max() > 3
-    assert np.abs(ldct_ext.denoise_array(pixels["input"], SPACING, run) - pixels[name]).max() < 0.05
+    assert np.abs(ldct_ext.denoise_array(pixels["input"], SPACING, run, device="cpu") - pixels[name]).max() < 0.05
     run_config(run, "training", "train", dataset_dir=routine, output_dir=run, iterations=32)
     assert last_checkpoint(run)["iteration"] == 32
 
