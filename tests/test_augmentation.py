@@ -1,5 +1,7 @@
 """The training noise, the inserted lesions and the contrast loss."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -166,4 +168,6 @@ def test_only_a_quiet_scans_lesions_are_raised_to_the_faintest_contrast(noise_hu
 def test_exported_pooling_is_pytorchs(rows, columns, window):
     features = torch.randn(2, 3, rows, columns, generator=torch.Generator().manual_seed(0))
     assert torch.allclose(_gathered(features, window, False), tile_means(features, window), atol=1e-5)
-    assert torch.equal(_gathered(features, window, True), tile_peaks(features, window))
+    assert torch.equal(_gathered(features, window, True), peaks := tile_peaks(features, window))
+    with patch("torch.compiler.is_compiling", lambda: True):
+        assert torch.equal(tile_peaks(features, window), peaks)

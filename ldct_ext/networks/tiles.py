@@ -20,8 +20,16 @@ def tile_means(features: Tensor, window: int) -> Tensor:
 
 
 def tile_peaks(features: Tensor, window: int) -> Tensor:
-    if torch.jit.is_tracing() or torch.compiler.is_compiling():
+    if torch.jit.is_tracing():
         return _gathered(features, window, True)
+    if torch.compiler.is_compiling():  # ONNX lacks this pooling, and before 2.13 torch.export cannot follow `_gathered`
+        for count in list(tile_counts(features, window)):
+            length = features.shape[2]
+            tiles = [
+                features[:, :, n * length // count : ((n + 1) * length + count - 1) // count] for n in range(count)
+            ]
+            features = torch.stack([tile.amax(2) for tile in tiles], dim=3)
+        return features
     return F.adaptive_max_pool2d(features, tile_counts(features, window))
 
 
