@@ -15,6 +15,7 @@ from ldct_ext.diffusion.losses import Stages
 from ldct_ext.diffusion.schedules import cold_alphas
 from ldct_ext.networks import CBAM, TAM, SobelBlock, UNet
 from ldct_ext.networks.tiles import tile_means
+from ldct_ext.workflows.contrast import ContrastHandler
 
 torch.manual_seed(0)
 FULL = 50 * torch.randn(4, 1, 32, 32)
@@ -76,6 +77,29 @@ def test_sampling_feeds_tam_the_last_estimate_and_keeps_the_neighbours():
 def test_the_second_output_gives_contrast_back_once():
     restorer = Recorder(lambda x: torch.cat([x / 2, x / 2 + LOW], dim=1))
     assert torch.allclose(ColdInferer(3)(INPUTS, restorer), ColdInferer(3)(INPUTS, restorer, raw=True) + LOW, atol=1e-3)
+
+
+@pytest.mark.parametrize(("refine_detail", "mean"), [(False, 7), (True, 0)])
+def test_later_steps_may_be_held_to_the_fine_detail(refine_detail, mean):
+    chequer = (torch.arange(32)[:, None] + torch.arange(32)) % 2 * 2 - 1.0
+    restorer = Recorder(lambda x: (FULL + (7 + chequer) * (len(restorer.calls) > 1)).repeat(1, 2, 1, 1))
+    change = (ColdInferer(3, refine_detail=refine_detail)(INPUTS, restorer) - FULL)[..., 2:-2, 2:-2]
+    assert torch.allclose(change, mean + chequer[2:-2, 2:-2], atol=0.05)
+
+
+def test_the_contrast_term_may_take_fewer_steps_than_sampling():
+    inferer, restorer = ColdInferer(3), Recorder(lambda x: x / 2)
+    ContrastHandler(inferer, restorer, 1, steps=1).loss(INPUTS, FULL, torch.ones(4, 3))
+    assert len(restorer.calls) == 1 and inferer.steps == 3
+
+
+@pytest.mark.parametrize(("steps", "effect"), [(1, 1), (2, 0), (3, 0)])
+def test_the_gradient_knows_that_later_steps_replace_the_first_estimate(steps, effect):
+    """Or the contrast loss would push that estimate without end."""
+    shift = torch.zeros((), requires_grad=True)
+    restorer = Recorder(lambda x: FULL.repeat(1, 2, 1, 1) + shift * (len(restorer.calls) == 1))
+    ColdInferer(steps)(INPUTS, restorer).mean().backward()
+    assert shift.grad == pytest.approx(effect, abs=1e-4)
 
 
 @given(st.sampled_from(RULES), st.integers(1, 50), st.integers(1, 50))

@@ -94,7 +94,7 @@ class ASTInferer(Inferer):
         if raw or estimate_count == 1:
             return sample
         least_error, contrast_kept = estimates(low, top).chunk(2, dim=1)
-        return contrast_kept + (sample - least_error).detach()
+        return sample + (contrast_kept - least_error)
 
     def __str__(self) -> str:
         return f"sampler={self.sampler} start={self.start} steps={self.steps} invert={self.invert} seed={self.seed}"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ldct_ext.diffusion.losses import Stages
 from ldct_ext.diffusion.schedules import descending_levels
-from ldct_ext.diffusion.windows import centre_slice, with_centre
+from ldct_ext.diffusion.windows import centre_slice, detail, with_centre
 from ldct_ext.errors import InputError
 
 RULES = ("improved", "plain")
@@ -27,10 +27,14 @@ class ColdInferer(Inferer):
     """Restores and re-degrades, from x_T = y, by the plain rule (eq. 9) or the improved one (eq. 10).
 
     Inputs are windows of y. Without `steps`, it visits every level that was trained.
+
+    Args:
+        refine_detail: later steps change only the fine detail of the second output, since they fade lesions.
     """
 
     steps: int | None = None
     sampler: str = "improved"
+    refine_detail: bool = False
 
     def check(self, network: Any) -> list[int]:
         """The levels to visit, if the settings are possible."""
@@ -46,17 +50,20 @@ class ColdInferer(Inferer):
         x = low = centre_slice(inputs)
         first = network(inputs, levels[0], None, spacing)
         clean = first[:, :1]
-        with torch.no_grad():
-            for level, following in pairwise(levels):
-                if level is not levels[0]:
+        for level, following in pairwise(levels):
+            if level is not levels[0]:
+                with torch.no_grad():  # the contrast loss trains the first call alone
                     clean = network(with_centre(inputs, x), level, torch.cat([clean, low], dim=1), spacing)[:, :1]
-                implied_low = clean + (x - clean) / (1 - network.alphas[level]) if self.sampler == "improved" else low
-                x = degrade(clean, implied_low, network.alphas[following])
+            implied_low = clean + (x - clean) / (1 - network.alphas[level]) if self.sampler == "improved" else low
+            x = degrade(clean, implied_low, network.alphas[following])
         # Only the first call sees the lesions' whole contrast, so it alone can say what to give back.
-        return x if raw else first[:, -1:] + (x - first[:, :1]).detach()
+        if raw or first.shape[1] == 1:
+            return x
+        refinement = x - first[:, :1]
+        return first[:, 1:] + (detail(refinement) if self.refine_detail else refinement)
 
     def __str__(self) -> str:
-        return f"sampler={self.sampler} steps={self.steps or 'all'}"
+        return f"sampler={self.sampler} steps={self.steps or 'all'}" + " refine_detail" * self.refine_detail
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The part of training that teaches a denoiser to keep the contrast of faint lesions."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from math import ceil
 from typing import Any
@@ -41,6 +42,7 @@ class ContrastHandler:
             times as plain, and more so by the slices that a sphere would fill, to the power `flat_power`.
         sphere_power: the others are fainter by the slices that they fill, to this power, since neighbours confirm them.
         lung_factor: multiplies the weight in the lungs, where so much of the anatomy is as fine as noise.
+        steps: to sample in here, if the inferer has steps. With more than one, the second output must undo the others.
         patch_share: of each batch is treated so. That triples a patch's cost, and most of denoising is learnt without.
     """
 
@@ -63,7 +65,13 @@ class ContrastHandler:
     patch_share: float = 1.0
     power: float = 2.0
     sphere_power: float = 0.0
+    steps: int | None = None
     faintest_hu: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.steps and hasattr(self.inferer, "steps"):
+            self.inferer = copy(self.inferer)
+            self.inferer.steps = self.steps
 
     def attach(self, trainer: Any) -> None:
         # A second output is trained by this alone, so with no weight it must still learn to denoise.
