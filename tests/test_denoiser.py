@@ -44,9 +44,9 @@ def test_noise_falls_and_ct_numbers_stay(bundle, spacing):
     ("diameter", "contrast", "floor"), [(4, -40, 0.68), (6, 20, 0.78), (10, -20, 0.88), (12, -20, 0.9)]
 )
 def test_a_lesion_in_one_slice_alone_survives(bundle, diameter, contrast, floor):
-    rows, columns = (np.indices((128, 128)) % 32 - 16) * MM
+    rows, columns = (np.indices((448, 448)) % 32 - 16) * MM  # many, since what each keeps depends on its noise
     inside = np.hypot(rows, columns) < diameter / 2
-    plain = low_dose(np.full((128, 128), 90, dtype=np.float32))
+    plain = low_dose(np.full((448, 448), 90, dtype=np.float32))
     plain[:, 0, 0] = -1000
     marked = plain.copy()
     marked[1] += ndimage.gaussian_filter(inside * float(contrast), 0.8)
