@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -14,17 +14,29 @@ from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, windows
 from ldct_ext.errors import InputError
 from ldct_ext.scans.stack import Stack
 
+MATRIX_STEP = 256  # scanners' matrices are multiples of it
 Window = list[tuple[np.ndarray, np.ndarray] | None]  # each slice as it came, and prepared
 
 
-def open_graph(graph: bytes, threads: int = 0) -> Any:
+def load_runtime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def open_graph(graph: bytes, threads: int = 0, **sizes: int) -> Any:
+    """`sizes` fix those of the named axes."""
+    onnxruntime = load_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    for axis, size in sizes.items():
+        options.add_free_dimension_override_by_name(axis, size)
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+_kept_open = lru_cache(6)(open_graph)
 
 
 @dataclass
@@ -39,12 +51,11 @@ class RecordedDenoiser:
     batch_size: int | None = None
     device = "cpu"
 
-    @cached_property
-    def sessions(self) -> tuple[Any, Any]:
-        return open_graph(self.prepare, 1), open_graph(self.restore, 1)
-
     def stream(self, stack: Stack) -> Iterator[np.ndarray]:
-        prepare, restore = self.sessions
+        # A graph for one matrix runs faster, but opening one for each crop in a folder would cost more than that gains.
+        rows, columns = stack.shape
+        sizes = {} if rows % MATRIX_STEP or columns % MATRIX_STEP else {"rows": rows, "columns": columns}
+        prepare, restore = (_kept_open(graph, 1, **sizes) for graph in (self.prepare, self.restore))
         spacing, missing = np.array([stack.step, *stack.spacing], np.float32), np.full(stack.shape, np.nan, np.float32)
 
         def held(hu: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

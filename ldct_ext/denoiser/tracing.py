@@ -1,16 +1,19 @@
 """Record the denoiser as a graph that needs none of our code."""
 
 import io
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
 from ldct_ext.denoiser.module import Denoiser
-from ldct_ext.denoiser.runtime import RecordedDenoiser
+from ldct_ext.denoiser.runtime import RecordedDenoiser, load_runtime
 from ldct_ext.diffusion import ASTInferer
 from ldct_ext.scans.stack import MAX_NEIGHBOUR_GAP_MM, array_stack
 
@@ -65,6 +68,20 @@ def to_onnx(
     return file.getvalue()
 
 
+def _simplified(graph: bytes) -> bytes:
+    """With constants folded and repeats merged, it opens in half the time. It stays standard ONNX, for any CPU."""
+    runtime = load_runtime()
+    options = runtime.SessionOptions()
+    options.graph_optimization_level, options.log_severity_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC, 4
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "graph.onnx"))
+        runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        model = onnx.load(options.optimized_model_filepath)
+    del model.opset_import[:]  # it lists every set that this runtime knows, which an older one would refuse
+    model.opset_import.add(version=OPSET)
+    return model.SerializeToString()
+
+
 class _Method(nn.Module):
     def __init__(self, denoiser: Denoiser, name: str) -> None:
         super().__init__()
@@ -85,7 +102,7 @@ def recorded(denoiser: Denoiser) -> RecordedDenoiser | None:
     try:
         recording = RecordedDenoiser(
             to_onnx(_Method(denoiser, "prepare"), {"slices": hu}, "prepared", {"slices": plane, "prepared": plane}),
-            to_onnx(_Method(denoiser, "restore"), inputs, "denoised", axes),
+            _simplified(to_onnx(_Method(denoiser, "restore"), inputs, "denoised", axes)),
             denoiser.name,
             denoiser.description,
             denoiser.reach,

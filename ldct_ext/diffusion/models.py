@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ldct_ext.diffusion.schedules import cold_alphas, ddpm_sigmas
 from ldct_ext.diffusion.windows import centre_slice, detail, in_noise_units, log_geometry, neighbour_differences
 from ldct_ext.errors import InputError
-from ldct_ext.networks.unet import pad_to_multiple
+from ldct_ext.networks.sizes import cropped, pad_to_multiple
 
 LOWEST_HU, RANGE_HU = -1024.0, 4096.0  # what the papers map to [0, 1]
 SCALES_HU = (400.0, 50.0, 30.0)  # of anatomy, detail and residual
@@ -53,17 +53,17 @@ class Adapter(nn.Module):
         self.in_channels: int = getattr(backbone, "in_channels", None) or next(convolutions).in_channels
 
     def run_backbone(
-        self, features: Tensor, time: Tensor, context: Tensor | None = None, geometry: Tensor | None = None
+        self, channels: list[Tensor], time: Tensor, context: Tensor | None = None, geometry: Tensor | None = None
     ) -> Tensor:
         if hasattr(self.backbone, "stage_widths"):  # TorchScript can tell modules apart only by their attributes
-            return self.backbone(features, time, context, geometry)
+            return self.backbone.on_parts(channels, time, context, geometry)  # type: ignore[operator]
         else:
-            padded = pad_to_multiple(features, self.multiple)
+            padded = pad_to_multiple(torch.cat(channels, dim=1), self.multiple)
             if hasattr(self.backbone, "time_embed"):
-                result = self.backbone(padded, 1000 * time.flatten().expand(features.shape[0]))
+                result = self.backbone(padded, 1000 * time.flatten().expand(padded.shape[0]))
             else:
                 result = self.backbone(padded)
-            return result[:, :, : features.shape[-2], : features.shape[-1]].float()
+            return cropped(result, channels[0]).float()
 
 
 class Regressor(Adapter):
@@ -78,7 +78,7 @@ class Regressor(Adapter):
 
     def forward(self, low: Tensor) -> Tensor:
         sharpened = low / self.scales[0] + detail(low) / self.scales[1]
-        return low + self.gain * self.scales[2] * self.run_backbone(sharpened, low.new_zeros(1))
+        return low + self.gain * self.scales[2] * self.run_backbone([sharpened], low.new_zeros(1))
 
 
 class GaussianAdapter(Adapter):
@@ -133,7 +133,7 @@ class ResidualDenoiser(GaussianAdapter):
         sigma, geometry = self.sigmas[level].view(-1, 1, 1, 1), log_geometry(windows, spacing)
         if not self.conditioned:
             spread = (sigma**2 + anatomy**2).sqrt()
-            features = torch.cat([x / spread, detail(x) / (sigma**2 + fine**2).sqrt()], dim=1)
+            features = [x / spread, detail(x) / (sigma**2 + fine**2).sqrt()]
             residual = self.run_backbone(features, sigma / spread, None, geometry)
             return x * (anatomy / spread) ** 2 + sigma * anatomy / spread * residual
 
@@ -142,7 +142,7 @@ class ResidualDenoiser(GaussianAdapter):
         if self.in_channels > 1:
             channels.insert(2, (x - low) * (s / (sigma**2 + s**2)))
         time = torch.rsqrt(1 + (sigma / self.scales[2]) ** 2)  # falls to 0 where x says nothing about the residual
-        return low + s * self.run_backbone(torch.cat(channels, dim=1), time, None, geometry)
+        return low + s * self.run_backbone(channels, time, None, geometry)
 
 
 class NoisePredictor(GaussianAdapter):
@@ -182,7 +182,7 @@ class NoisePredictor(GaussianAdapter):
         features = torch.cat([images[n] for n in self.channels], dim=1)
         timesteps = (level - 1).expand(x.shape[0])  # MONAI counts them from 0
         noise = self.backbone(pad_to_multiple(features, self.multiple), timesteps)
-        return x - sigma * noise[:, :, : x.shape[-2], : x.shape[-1]].float()
+        return x - sigma * cropped(noise, x).float()
 
 
 class ColdRestorer(Adapter):
@@ -214,7 +214,7 @@ class ColdRestorer(Adapter):
             estimate, removed = context[:, :1], context[:, 1:] - context[:, :1]
             context = torch.cat([estimate / self.scales[0], removed / self.scales[1]], dim=1)
         noise_share = 1 - (self.alphas[-1:] if level is None else self.alphas[level]).view(-1, 1, 1, 1)
-        residual = self.run_backbone(torch.cat(channels, dim=1), noise_share, context, log_geometry(images, spacing))
+        residual = self.run_backbone(channels, noise_share, context, log_geometry(images, spacing))
         if level is None:
             residual = residual[:, :1] if raw else residual[:, -1:]
         return centre_slice(images) + s * noise_share.sqrt() * residual

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ldct_ext.networks.unet import pad_to_multiple
+from ldct_ext.networks.sizes import cropped, pad_to_multiple
 
 
 def centre_slice(windows: Tensor) -> Tensor:
@@ -18,8 +18,11 @@ def with_centre(windows: Tensor, centre: Tensor) -> Tensor:
 
 
 def detail(images: Tensor) -> Tensor:
-    """The image less its 5x5 mean. Shifted sums are several times faster on a CPU than one-channel pooling."""
+    """The image less its 5x5 mean."""
     x = F.pad(images, [2, 2, 2, 2], mode="replicate")
+    if torch.jit.is_tracing() or not x.is_cpu:
+        return images - F.avg_pool2d(x, 5, 1)
+    # PyTorch's one-channel pooling is several times slower on a CPU than these sums.
     x = x[:, :, :-4] + x[:, :, 1:-3] + x[:, :, 2:-2] + x[:, :, 3:-1] + x[:, :, 4:]
     x = x[:, :, :, :-4] + x[:, :, :, 1:-3] + x[:, :, :, 2:-2] + x[:, :, :, 3:-1] + x[:, :, :, 4:]
     return images - x / 25
@@ -43,7 +46,7 @@ def block_means(images: Tensor, block: int) -> Tensor:
 
 def from_blocks(values: Tensor, block: int, like: Tensor) -> Tensor:
     """A value for each block, smoothly interpolated."""
-    return F.interpolate(values, scale_factor=float(block), mode="bilinear")[:, :, : like.shape[-2], : like.shape[-1]]
+    return cropped(F.interpolate(values, scale_factor=float(block), mode="bilinear"), like)
 
 
 def in_noise_units(windows: Tensor, reach: int, block: int = 8) -> tuple[list[Tensor], Tensor]:

@@ -25,7 +25,17 @@ class SobelBlock(nn.Module):
         return self.scale.view(-1, 1, 1, 1) * self.directions
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.cat([images, F.conv2d(images, self.kernels(), self.bias, padding=1)], dim=1)
+        return torch.cat([images, self.maps([images])], dim=1)
+
+    def maps(self, parts: list[Tensor]) -> Tensor:
+        """Every channel has the same kernels, so they are applied once, to the sum."""
+        channels: list[Tensor] = []
+        for part in parts:
+            channels += part.split(1, dim=1)
+        total = channels[0]
+        for channel in channels[1:]:
+            total = total + channel
+        return F.conv2d(total, self.kernels()[:, :1], self.bias, padding=1)
 
 
 class CBAM(nn.Module):
@@ -45,7 +55,8 @@ class CBAM(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         mean, peak = tile_means(features, self.window), tile_peaks(features, self.window)
         features = features * spread(self.gate(self.channel(mean) + self.channel(peak)), features)
-        summary = torch.cat([features.mean(1, keepdim=True), features.amax(1, keepdim=True)], dim=1)
+        channels = features.transpose(0, 1).flatten(1)  # ONNX Runtime reduces a first axis three times as fast
+        summary = torch.cat([channels.mean(0).view_as(features[:, :1]), channels.amax(0).view_as(features[:, :1])], 1)
         return features * self.gate(self.spatial(summary))
 
     def gate(self, logits: Tensor) -> Tensor:

@@ -10,26 +10,28 @@ from torch.nn import functional as F
 from ldct_ext.errors import InputError
 from ldct_ext.networks.gates import GiveBack, SkipGate, doubled
 from ldct_ext.networks.layers import CBAM, TAM, SobelBlock
+from ldct_ext.networks.sizes import cropped, pad_to_multiple
 from ldct_ext.networks.tiles import spread
 
 TIME_FEATURES = 32
 
 
-def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
-    rows, columns = -images.shape[-2] % multiple, -images.shape[-1] % multiple
-    if not torch.jit.is_tracing() and rows + columns == 0:
-        return images
-    return F.pad(images, [0, columns, 0, rows], mode="replicate")
-
-
 class Stem(nn.Conv2d):
-    """ONNX Runtime is far faster on channels that come in fours, so a trace adds some that have no weight."""
+    """Convolves channels that come in parts. In ONNX Runtime, joining them would take longer than the convolution."""
 
-    def forward(self, images: Tensor) -> Tensor:
-        weight, spare = self.weight, -self.in_channels % 4
-        if torch.jit.is_tracing() and spare > 0:
-            images, weight = torch.cat([images, images[:, :spare]], 1), torch.cat([weight, 0 * weight[:, :spare]], 1)
-        return self._conv_forward(images, weight, self.bias)
+    def __init__(self, in_channels: int, width: int, fold: int) -> None:
+        super().__init__(in_channels, width, 2 + fold, stride=fold, padding=1)
+        self.takes_parts = True  # TorchScript can tell modules apart only by their attributes
+
+    def forward(self, parts: list[Tensor]) -> Tensor:  # type: ignore[override]
+        if not torch.jit.is_tracing():
+            images = torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last)
+            return self._conv_forward(images, self.weight, self.bias)
+        weights = self.weight.split([int(part.shape[1]) for part in parts], dim=1)
+        features = self._conv_forward(parts[0], weights[0], self.bias)
+        for n in range(1, len(parts)):
+            features = self._conv_forward(parts[n], weights[n], None) + features
+        return features
 
 
 class Residual(nn.Module):
@@ -43,7 +45,7 @@ class Residual(nn.Module):
 
 
 class Stage(nn.Module):
-    """A change of resolution, the embedding and any skip connection, then residual blocks."""
+    """The embedding and any skip connection, then residual blocks. It takes features that went through `resample`."""
 
     def __init__(
         self, resample: nn.Module, width: int, blocks: Iterable[nn.Module], enlarges: bool, gate: SkipGate | None
@@ -55,10 +57,6 @@ class Stage(nn.Module):
     def forward(
         self, features: Tensor, embedding: Tensor, tiled: bool, gain: Tensor | None, skip: Tensor | None = None
     ) -> Tensor:
-        if self.gate is not None:  # noqa: SIM102 (TorchScript needs the two tests apart)
-            if skip is not None:
-                skip = self.gate(skip, features)
-        features = self.resample(features)
         if gain is not None:
             features = features * gain
         features = features.add_(spread(embedding, features) if tiled else embedding)
@@ -125,8 +123,8 @@ class UNet(nn.Module):
                 attention, nn.Conv2d(wide, narrow, 1) if bilinear else nn.ConvTranspose2d(wide, narrow, 2, stride=2)
             )
 
-        self.edges = SobelBlock(in_channels, sobel_groups) if sobel_groups else nn.Identity()
-        stem = Stem(in_channels + 4 * sobel_groups, widths[0], 2 + fold, stride=fold, padding=1)
+        self.edges = SobelBlock(in_channels, sobel_groups) if sobel_groups else None
+        stem = Stem(in_channels + 4 * sobel_groups, widths[0], fold)
         resamplers = [stem, *(down(a, b) for a, b in pairwise(widths)), *map(up, range(len(widths) - 1, 0, -1))]
         counts = [blocks] * len(resamplers) if isinstance(blocks, int) else blocks
         if len(counts) != len(resamplers):
@@ -157,9 +155,13 @@ class UNet(nn.Module):
         self, images: Tensor, time: Tensor, context: Tensor | None = None, geometry: Tensor | None = None
     ) -> Tensor:
         """`time`, from 0 to 1, has one value for the batch or one for each image. `context` switches TAM on."""
+        return self.on_parts([images], time, context, geometry)
+
+    def on_parts(self, parts: list[Tensor], time: Tensor, context: Tensor | None, geometry: Tensor | None) -> Tensor:
+        """The same, for an image whose channels are not yet joined."""
         angles = time.view(-1, 1) * self.frequencies
         embedding = self.time(torch.cat([angles.sin(), angles.cos()], dim=1))[:, :, None, None]
-        if self.tam is not None:  # noqa: SIM102
+        if self.tam is not None:  # noqa: SIM102 (TorchScript needs the two tests apart)
             if context is not None:
                 embedding = self.tam(embedding, pad_to_multiple(context, self.multiple))
         tiled = self.tam is not None and context is not None
@@ -170,17 +172,20 @@ class UNet(nn.Module):
             if geometry is not None:
                 gains = list((1 + self.geometry(geometry).tanh())[:, :, None, None].split(self.stage_widths, dim=1))
 
-        features = self.edges(pad_to_multiple(images, self.multiple).contiguous(memory_format=torch.channels_last))
+        padded = [pad_to_multiple(part, self.multiple) for part in parts]
+        if self.edges is not None:
+            padded.append(self.edges.maps(padded))
         skips: list[Tensor] = []
         for stage in self.encoder:
-            features = stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None)
-            skips.append(features)
-        skips.pop()
-        coarser = features
+            features = stage.resample(padded if hasattr(stage.resample, "takes_parts") else skips[-1])  # type: ignore[operator]
+            skips.append(stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None))
+        features = coarser = skips.pop()
         for stage in self.decoder:
-            coarser = features
-            features = stage(features, embeddings.pop(0), tiled, gains.pop(0) if len(gains) else None, skips.pop())
+            coarser, skip, gain = features, skips.pop(), gains.pop(0) if len(gains) else None
+            if stage.gate is not None:
+                skip = stage.gate(skip, coarser)  # type: ignore[operator]
+            features = stage(stage.resample(coarser), embeddings.pop(0), tiled, gain, skip)  # type: ignore[operator]
         residuals = self.head(features)
         if self.give_back is not None:
             residuals = self.give_back(residuals, coarser)
-        return self.unfold(residuals)[:, :, : images.shape[-2], : images.shape[-1]].float()
+        return cropped(self.unfold(residuals), parts[0]).float()
