@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ldct_ext.denoiser.module import Denoiser
 
 MOST_RECORDINGS = 16
-FACTS = ("name", "description", "reach")
+FACTS = ("name", "description", "reach", "strength")
 SHIPPED_RECORDINGS = Path(__file__).with_name("recorded")  # of the shipped bundles, on their default settings
 RECORDED_CODE = ("denoiser", "diffusion", "guard", "networks", "scans/values", "transforms")
 

@@ -48,6 +48,7 @@ class RecordedDenoiser:
     name: str
     description: str
     reach: int
+    strength: float
     batch_size: int | None = None
     device = "cpu"
 

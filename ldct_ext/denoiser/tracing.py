@@ -106,6 +106,7 @@ def recorded(denoiser: Denoiser) -> RecordedDenoiser | None:
             denoiser.name,
             denoiser.description,
             denoiser.reach,
+            denoiser.strength,
             denoiser.batch_size,
         )
         agrees = np.allclose(list(recording.stream(trial)), list(denoiser.stream(trial)), rtol=0, atol=0.05)

@@ -11,7 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from ldct_ext import __version__
-from ldct_ext.bundle import NAMES, load_denoiser
+from ldct_ext.bundle import NAMES
+from ldct_ext.bundle.recordings import quickest_denoiser
 from ldct_ext.errors import InputError, one_line
 from ldct_ext.qa.advice import advise
 from ldct_ext.qa.phantom import phantom_tests
@@ -48,7 +49,7 @@ def qa(
         raise InputError("--doses needs --scan, the routine-dose scan whose dose is to be lowered")
     doses = _falling_from_full(doses or [])
     scan_source, phantom_source = (longest_source(path) if path else None for path in (scan, phantom))
-    denoiser = load_denoiser(bundle, **settings)
+    denoiser = quickest_denoiser(bundle, **settings)
 
     about = {"Date": str(date.today()), "Bundle": denoiser.name, "Version": f"ldct {__version__}"}
     results: dict[str, Any] = {"ldct": __version__, "date": about["Date"]}
