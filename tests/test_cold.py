@@ -141,6 +141,12 @@ def test_every_part_receives_gradient(trained):
     assert [name for name, weight in trained.named_parameters() if not weight.grad.any()] == []
 
 
+def test_sobel_block_applies_its_kernels_to_every_channel():
+    block, images = SobelBlock(5), torch.randn(2, 5, 9, 8, generator=torch.Generator().manual_seed(0))
+    wanted = torch.nn.functional.conv2d(images, block.kernels(), block.bias, padding=1)
+    assert torch.allclose(block.maps(list(images.split([1, 3, 1], dim=1))), wanted, atol=1e-5)
+
+
 def test_sobel_block():
     block, image = SobelBlock(1).requires_grad_(False), FULL[0, 0].numpy()
     block.bias.fill_(2)

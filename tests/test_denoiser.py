@@ -5,9 +5,10 @@ import sys
 from functools import partial
 
 import numpy as np
+import onnx
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from samples import SPACING, ct_series, hu_in, noisy, run_config
 from scipy import ndimage
@@ -201,13 +202,23 @@ def test_a_recording_gives_the_modules_pixels(bundle):
     assert isinstance(recording, RecordedDenoiser) and recording.description == module.description
 
     @given(st.integers(1, 5), st.integers(1, 128), st.integers(1, 128), st.floats(0.5, 8), st.floats(0.2, 1.5))
+    @example(3, 256, 320, 2, 0.7)  # a large matrix has a graph of its own, with no padding or with some
+    @example(3, 301, 256, 2, 0.7)
     def check(slices, rows, columns, step, pixel_mm):
+        size = max(rows, columns, 128)
         stack = array_stack(
-            np.array([noisy(n, size=128)[:rows, :columns] for n in range(slices)]), (step, pixel_mm, pixel_mm)
+            np.array([noisy(n, size=size)[:rows, :columns] for n in range(slices)]), (step, pixel_mm, pixel_mm)
         )
         assert np.allclose(list(recording.stream(stack)), list(module.stream(stack)), atol=0.02)
 
     check()
+
+
+@each_bundle
+def test_a_recording_is_standard_onnx_that_an_older_runtime_opens(bundle):
+    model = onnx.load_from_string(quickest_denoiser(bundle, device="cpu").restore)
+    onnx.checker.check_model(model)
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", 17)] and model.ir_version <= 10
 
 
 def test_a_recording_follows_its_bundle_and_survives_a_damaged_cache(tmp_path, monkeypatch):

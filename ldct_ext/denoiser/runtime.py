@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, windows
 from ldct_ext.errors import InputError
 from ldct_ext.scans.stack import Stack
 
-MATRIX_STEP = 256  # scanners' matrices are multiples of it
+FEWEST_PIXELS = 256**2  # that pay for opening a graph anew, fitted to their matrix
 Window = list[tuple[np.ndarray, np.ndarray] | None]  # each slice as it came, and prepared
 
 
@@ -31,6 +30,7 @@ def open_graph(graph: bytes, threads: int = 0, **sizes: int) -> Any:
     onnxruntime = load_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # or each open graph would keep its peak memory
     for axis, size in sizes.items():
         options.add_free_dimension_override_by_name(axis, size)
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
@@ -53,9 +53,8 @@ class RecordedDenoiser:
     device = "cpu"
 
     def stream(self, stack: Stack) -> Iterator[np.ndarray]:
-        # A graph for one matrix runs faster, but opening one for each crop in a folder would cost more than that gains.
         rows, columns = stack.shape
-        sizes = {} if rows % MATRIX_STEP or columns % MATRIX_STEP else {"rows": rows, "columns": columns}
+        sizes = {"rows": rows, "columns": columns} if rows * columns >= FEWEST_PIXELS else {}
         prepare, restore = (_kept_open(graph, 1, **sizes) for graph in (self.prepare, self.restore))
         spacing, missing = np.array([stack.step, *stack.spacing], np.float32), np.full(stack.shape, np.nan, np.float32)
 
@@ -72,7 +71,7 @@ class RecordedDenoiser:
                 raise InputError(f"bundle {self.name} gave NaN or infinite values; its weights may have diverged")
             return result
 
-        threads = self.batch_size or cpu_threads(_cores(), prod(stack.shape))
+        threads = self.batch_size or cpu_threads(_cores(), rows * columns)
         with ThreadPoolExecutor(threads) as pool:
             yield from in_batches(denoise, windows(stack, map(held, stack), self.reach), 1, pool, threads)
 
