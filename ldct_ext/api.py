@@ -9,6 +9,7 @@ import numpy as np
 from ldct_ext import __version__
 from ldct_ext.bundle import NAMES
 from ldct_ext.bundle.recordings import quickest_denoiser
+from ldct_ext.denoiser.pipeline import read_side_by_side
 from ldct_ext.denoiser.runtime import RecordedDenoiser
 from ldct_ext.errors import InputError
 from ldct_ext.jobs.runner import Batch
@@ -79,7 +80,6 @@ def simulate(
     shared: bool = False,
 ) -> Summary:
     """Write the scans as they would be at `dose` times their own dose, as `ldct simulate` does."""
-    from ldct_ext.denoiser.devices import read_side_by_side
     from ldct_ext.physics.simulation import DoseSimulator
 
     def lowered(stack: Stack) -> Iterator[np.ndarray]:

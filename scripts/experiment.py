@@ -22,7 +22,7 @@ from ldct_ext.denoiser.weights import digest_of
 from ldct_ext.diffusion.windows import centre_slice
 from ldct_ext.errors import InputError
 from ldct_ext.evaluation.comparison import Row
-from ldct_ext.evaluation.metrics import psnr, rmse, ssim
+from ldct_ext.evaluation.metrics import psnr, rmse, ssim_against
 from ldct_ext.evaluation.protocols import to_unit
 from ldct_ext.evaluation.tables import markdown, write_csv
 from ldct_ext.reports.pictures import SOFT_TISSUE
@@ -138,7 +138,8 @@ class Pairs:
     def score(self, images: np.ndarray) -> Row:
         """In the redcnn protocol's window."""
         pairs = [[to_unit(each, SOFT_TISSUE) for each in pair] for pair in zip(images, self.full, strict=True)]
-        scores = {metric.__name__: float(np.mean([metric(*pair) for pair in pairs])) for metric in (psnr, ssim, rmse)}
+        metrics = {"psnr": psnr, "ssim": lambda image, reference: ssim_against(reference)(image), "rmse": rmse}
+        scores = {name: float(np.mean([metric(*pair) for pair in pairs])) for name, metric in metrics.items()}
         return scores | {"rmse": scores["rmse"] * (SOFT_TISSUE[1] - SOFT_TISSUE[0])}
 
     @torch.no_grad()

@@ -235,22 +235,25 @@ def test_a_recording_follows_its_bundle_and_survives_a_damaged_cache(tmp_path, m
     assert not np.allclose(*record().stream(stack), first, atol=1)
 
 
-def denoise_without_pytorch(*arguments):
+ON_CPU = ("--device", "cpu")
+
+
+def without_pytorch(*arguments):
     program = "import sys; from ldct_ext.apps.cli import main; main(sys.argv[1:]); assert 'torch' not in sys.modules"
-    return subprocess.run([sys.executable, "-c", program, "denoise", *arguments, "--device", "cpu"]).returncode == 0
+    return subprocess.run([sys.executable, "-c", program, *arguments]).returncode == 0
 
 
 @each_bundle
 def test_a_first_run_of_a_shipped_bundle_needs_no_pytorch(bundle, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
-    started = denoise_without_pytorch(ct_series(tmp_path / "in"), tmp_path / "out", "--bundle", bundle)
+    started = without_pytorch("denoise", ct_series(tmp_path / "in"), tmp_path / "out", "--bundle", bundle, *ON_CPU)
     assert started, "the shipped recordings are out of date: run `make recordings`"
 
 
 def test_nor_does_a_second_run_on_other_settings(tmp_path):
     source = ct_series(tmp_path / "in")
     ldct_ext.denoise(source, tmp_path / "first", device="cpu", strength=0.7)
-    assert denoise_without_pytorch(source, tmp_path / "second", "--strength", "0.7")
+    assert without_pytorch("denoise", source, tmp_path / "second", "--strength", "0.7", *ON_CPU)
     assert np.array_equal(hu_in(tmp_path / "first"), hu_in(tmp_path / "second"))
 
 
@@ -259,3 +262,13 @@ def test_a_bundle_with_a_part_that_a_recording_would_not_follow_runs_in_pytorch(
     path = tmp_path / "bundle/configs/inference.json"
     path.write_text(path.read_text().replace("ldct_ext.transforms.InRanged", "Identityd"))
     assert not isinstance(quickest_denoiser(tmp_path / "bundle", device="cpu"), RecordedDenoiser)
+
+
+def test_the_other_commands_need_no_pytorch_either(tmp_path):
+    for dose in ("low", "full"):
+        ct_series(tmp_path / "pair" / dose, noise={"low": 25, "full": 10}[dose])
+    assert without_pytorch("simulate", tmp_path / "pair/full", tmp_path / "lowered", "--dose", "0.5")
+    assert without_pytorch(
+        "evaluate", tmp_path / "pair/low", "--reference", tmp_path / "pair", "--output", tmp_path / "e"
+    )
+    assert without_pytorch("qa", tmp_path / "qa", "--slices", "2", *ON_CPU)

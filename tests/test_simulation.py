@@ -4,13 +4,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import ct_series, hu_in, images_in
+from torch.nn import functional as F
 
 import ldct_ext
 from ldct_ext.data.datasets import PatchDataset
 from ldct_ext.data.layouts import find_cases
-from ldct_ext.denoiser.devices import read_side_by_side
+from ldct_ext.denoiser.pipeline import read_side_by_side
 from ldct_ext.physics.phantom import scanned
-from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude, principal_mixes
+from ldct_ext.physics.projection import SECTORS, Sinogram, back_project, kernel_amplitude, principal_mixes
+from ldct_ext.physics.sampling import enlarged, pooled
 from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.scans.stack import array_stack
 from ldct_ext.transforms import RandLowDosed
@@ -37,7 +39,7 @@ def test_added_noise_has_the_scans_own_size_and_texture(dose, cutoff):
 
 
 def test_line_integrals_are_waters():
-    assert Sinogram.of(WATER, 1).line_integrals.amax(1) == pytest.approx(0.019 * 220, rel=0.03)
+    assert Sinogram.of(WATER, 1).line_integrals.max(1) == pytest.approx(0.019 * 220, rel=0.03)
 
 
 def test_streaks_run_along_the_longest_path():
@@ -47,9 +49,17 @@ def test_streaks_run_along_the_longest_path():
 
 
 def test_equal_rays_back_project_to_the_kernels_own_spectrum():
-    white, kernel = torch.randn(33, 40), kernel_amplitude((33, 40), 0.4, 3)
-    wanted = torch.fft.irfft2(torch.fft.rfft2(white) * kernel, s=white.shape)
-    assert torch.allclose(back_project(white, kernel, torch.ones(1)), wanted, atol=1e-5)
+    white, kernel = np.random.default_rng(0).normal(size=(33, 40)), kernel_amplitude((33, 40), 0.4, 3)
+    wanted = np.fft.irfft2(np.fft.rfft2(white) * kernel, white.shape)
+    assert np.allclose(back_project(white, kernel, np.ones(SECTORS)), wanted, atol=1e-5)
+
+
+@given(*[st.integers(1, 40)] * 4)
+def test_resampling_agrees_with_pytorch(rows, columns, height, width):
+    image = np.random.default_rng(0).standard_normal((1, rows, columns), dtype=np.float32)
+    size, tensor = (height, width), torch.from_numpy(image)
+    assert np.allclose(pooled(image[0], size), F.adaptive_avg_pool2d(tensor, size)[0], atol=1e-5)
+    assert np.allclose(enlarged(image, size), F.interpolate(tensor[None], size, mode="bilinear")[0], atol=1e-4)
 
 
 @pytest.mark.parametrize(("step", "shared"), [(2, 1 / 3), (3, 0)])
@@ -81,8 +91,8 @@ def test_training_targets_keep_a_share_of_the_noise_and_neighbours_share_it(tmp_
 
 def test_a_few_mixes_of_sectors_give_the_noise_of_all():
     sinogram = Sinogram.of(np.where(np.hypot(Y / 50, X / 120) < 1, 0, -1000).astype(np.float32), 1.5)
-    deviation = sinogram.sector_deviation(sinogram.ray_variance(0.2, 0.3))
-    white = torch.randn(256, 256, generator=torch.Generator().manual_seed(0))
+    deviation = sinogram.sector_deviation(sinogram.ray_variance(0.2, 0.3), block=1)
+    white = np.random.default_rng(0).normal(size=(256, 256))
     kernel, (mixes, maps) = kernel_amplitude((256, 256), 0.4, 3), principal_mixes(deviation)
     exact = back_project(white, kernel, deviation)
     assert len(mixes) < len(deviation) and (back_project(white, kernel, maps, mixes) - exact).std() < 0.08 * exact.std()
@@ -98,6 +108,5 @@ def test_any_matrix_size_is_simulated(rows, columns):
 
 def test_slices_made_side_by_side_are_those_made_in_turn():
     scan = np.stack([scanned(WATER, 1, noise_hu) for noise_hu in (5, 30, 10, 20, 15)])
-    lowered, cores = DoseSimulator(0.25).lowered(array_stack(scan, (1, 1, 1))), torch.get_num_threads()
-    assert np.allclose(list(read_side_by_side(lowered)), list(lowered), atol=0.01)
-    assert torch.get_num_threads() == cores
+    lowered = DoseSimulator(0.25).lowered(array_stack(scan, (1, 1, 1)))
+    assert np.array_equal(list(read_side_by_side(lowered)), list(lowered))

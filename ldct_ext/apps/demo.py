@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ldct_ext.bundle.recordings import quickest_denoiser
 from ldct_ext.errors import InputError
 from ldct_ext.evaluation.metrics import psnr
 from ldct_ext.evaluation.protocols import to_unit
@@ -12,7 +13,6 @@ from ldct_ext.physics.simulation import DoseSimulator
 from ldct_ext.reports.pictures import SOFT_TISSUE, side_by_side
 from ldct_ext.scans.stack import array_stack
 from ldct_ext.scans.staging import staged
-from ldct_ext.transforms.denoise import denoise_array
 
 BODY = np.s_[64:424, 26:486]
 
@@ -25,7 +25,7 @@ def demo(picture: Path, bundle: str, overwrite: bool = False) -> str:
     spacing = FIELD_MM / 512
     full = scanned(body_phantom(512), spacing, noise_hu=12)
     low = DoseSimulator(0.25).lowered(array_stack(full[None], (spacing, spacing))).read(0)
-    denoised = denoise_array(low, spacing, bundle)
+    (denoised,) = quickest_denoiser(bundle).stream(array_stack(low[None], (spacing, spacing)))
     panels = {"Quarter dose": low, "Quarter dose, denoised": denoised, "Full dose": full}
     with staged(picture) as path:
         side_by_side({title: hu[BODY] for title, hu in panels.items()}).save(path, optimize=True)

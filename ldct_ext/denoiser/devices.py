@@ -5,15 +5,12 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from math import prod
 
-import numpy as np
 import torch
 from torch.nn import functional as F
 
-from ldct_ext.denoiser.pipeline import cpu_threads, in_batches
+from ldct_ext.denoiser.pipeline import cpu_threads
 from ldct_ext.errors import InputError
-from ldct_ext.scans.stack import Stack
 
 SUPPORTED = ("cpu", "cuda", "meta")
 
@@ -52,9 +49,3 @@ def cpu_pool(pixels: int, count: int | None = None) -> Iterator[tuple[Executor, 
             yield pool, count or threads
     finally:
         torch.set_num_threads(cores)  # the workers' setting would be every new thread's
-
-
-def read_side_by_side(stack: Stack) -> Iterator[np.ndarray]:
-    """In order, the slices of a stack that makes each when it is read."""
-    with cpu_pool(prod(stack.shape)) as (pool, ahead):
-        yield from in_batches(lambda batch: map(stack.read, batch), iter(range(len(stack))), 1, pool, ahead)

@@ -4,15 +4,26 @@ No slice's result may depend on its companions. Convolution libraries choose the
 algorithms round differently, so every batch has one shape.
 """
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from itertools import islice
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from ldct_ext.scans.stack import Stack
 
 CPU_PIXELS = 8 * 512**2  # at a time, by default
+
+
+def usable_cores() -> int:
+    """As many as PyTorch would use. torchrun sets the variable, to share a machine among its processes."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(wanted), 1) if wanted.isdecimal() else allowed
 
 
 def cpu_threads(cores: int, pixels: int) -> int:
@@ -44,3 +55,10 @@ def in_batches[T](
             yield from running.popleft().result()
     while running:
         yield from running.popleft().result()
+
+
+def read_side_by_side(stack: Stack) -> Iterator[np.ndarray]:
+    """In order, the slices of a stack that makes each when it is read."""
+    threads = cpu_threads(usable_cores(), prod(stack.shape))
+    with ThreadPoolExecutor(threads) as pool:
+        yield from in_batches(lambda batch: map(stack.read, batch), iter(range(len(stack))), 1, pool, threads)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, windows
+from ldct_ext.denoiser.pipeline import cpu_threads, in_batches, usable_cores, windows
 from ldct_ext.errors import InputError
 from ldct_ext.scans.stack import Stack
 
@@ -71,13 +71,6 @@ class RecordedDenoiser:
                 raise InputError(f"bundle {self.name} gave NaN or infinite values; its weights may have diverged")
             return result
 
-        threads = self.batch_size or cpu_threads(_cores(), rows * columns)
+        threads = self.batch_size or cpu_threads(usable_cores(), rows * columns)
         with ThreadPoolExecutor(threads) as pool:
             yield from in_batches(denoise, windows(stack, map(held, stack), self.reach), 1, pool, threads)
-
-
-def _cores() -> int:
-    """As many as PyTorch would use. torchrun sets the variable, to share a machine among its processes."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(wanted), 1) if wanted.isdecimal() else allowed

@@ -4,14 +4,10 @@ Several methods are scored against one reference, so the costly metrics do the r
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
-import torch
-from monai.metrics import PSNRMetric
-from monai.metrics.regression import compute_ssim_and_cs
 from scipy import linalg, ndimage
-from torch.nn import functional as F
 
 from ldct_ext.evaluation.fsim import fsim_against, gradient_magnitude, pooled, similarity
 
@@ -19,7 +15,6 @@ METRICS = ("psnr", "ssim", "rmse", "gmsd", "fsim", "vif")
 TISSUES_HU = {"lung": (-900, -600), "fat": (-150, -50), "soft": (0, 150), "bone": (300, 1500)}
 SMALLEST_SIDE = 41  # what VIF's four scales need
 HIGHEST_PSNR = 100.0  # so that one identical slice does not make a mean infinite
-SSIM_WINDOW, SSIM_STRIPS = 11, 16
 BAND_ROWS = 16
 Metric = Callable[[np.ndarray], float]
 
@@ -28,7 +23,7 @@ def scorer(reference: np.ndarray) -> Callable[[np.ndarray], dict[str, float]]:
     """Gives all METRICS of an image against `reference`."""
     metrics: dict[str, Metric] = {
         "psnr": lambda image: psnr(image, reference),
-        "ssim": lambda image: ssim(image, reference),
+        "ssim": ssim_against(reference),
         "rmse": lambda image: rmse(image, reference),
         "gmsd": gmsd_against(reference),
         "fsim": fsim_against(reference),
@@ -42,22 +37,22 @@ def rmse(image: np.ndarray, reference: np.ndarray) -> float:
 
 
 def psnr(image: np.ndarray, reference: np.ndarray) -> float:
-    value = PSNRMetric(max_val=1)(*(torch.from_numpy(each)[None] for each in (image, reference)))
-    return min(float(value), HIGHEST_PSNR)  # type: ignore[arg-type]
+    return float(-20 * np.log10(max(rmse(image, reference), 10 ** (-HIGHEST_PSNR / 20))))
 
 
-def ssim(image: np.ndarray, reference: np.ndarray) -> float:
+def ssim_against(reference: np.ndarray) -> Metric:
     """Wang et al. (2004), with their 11x11 Gaussian window."""
-    rows = len(image) - SSIM_WINDOW + 1
-    height = -(-rows // SSIM_STRIPS)
+    local_mean = partial(_local_mean, radius=5, deviation=1.5)
+    mean_y = local_mean(reference)
+    variance_y = local_mean(reference**2) - mean_y**2
 
-    def strips(whole: np.ndarray) -> torch.Tensor:
-        """Overlapping strips as channels, which PyTorch convolves several times faster than one image."""
-        padded = F.pad(torch.from_numpy(whole).float(), (0, 0, 0, height * SSIM_STRIPS - rows))
-        return padded.unfold(0, height + SSIM_WINDOW - 1, height).mT[None].contiguous(memory_format=torch.channels_last)
+    def ssim(image: np.ndarray) -> float:
+        mean_x = local_mean(image)
+        variance_x, covariance = local_mean(image**2) - mean_x**2, local_mean(image * reference) - mean_x * mean_y
+        structure = (2 * covariance + 0.03**2) / (variance_x + variance_y + 0.03**2)
+        return float(np.mean(similarity(mean_x, mean_y, 0.01**2) * structure))
 
-    local, _ = compute_ssim_and_cs(strips(image), strips(reference), 2, (SSIM_WINDOW,) * 2, (1.5, 1.5))
-    return float(local.sum(-1).flatten()[:rows].mean() / local.shape[-1])
+    return ssim
 
 
 def gmsd_against(reference: np.ndarray) -> Metric:
@@ -71,15 +66,15 @@ def gmsd_against(reference: np.ndarray) -> Metric:
 
 
 @cache
-def _gaussian_band(radius: int) -> np.ndarray:
+def _gaussian_band(radius: int, deviation: float) -> np.ndarray:
     """The matrix that smooths BAND_ROWS rows, from those and `radius` more on each side."""
-    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) * 5 / (2 * radius + 1)) ** 2)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / deviation) ** 2)
     return linalg.convolution_matrix(weights / weights.sum(), BAND_ROWS + 2 * radius, "valid")
 
 
-def _local_mean(image: np.ndarray, radius: int) -> np.ndarray:
-    """Wherever VIF's Gaussian window fits. Small matrix products are several times faster than SciPy's filter."""
-    band = _gaussian_band(radius)
+def _local_mean(image: np.ndarray, radius: int, deviation: float | None = None) -> np.ndarray:
+    """Wherever a Gaussian window fits, by default VIF's. Small matrix products are far faster than SciPy's filter."""
+    band = _gaussian_band(radius, deviation or (2 * radius + 1) / 5)
     for _ in range(2):
         smooth = np.empty((len(image) - 2 * radius, image.shape[1]))
         for top in range(0, len(smooth), BAND_ROWS):

@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from ldct_ext.evaluation.comparison import INPUT, Comparison, Row
 from ldct_ext.evaluation.metrics import METRICS, TISSUES_HU
@@ -51,7 +51,7 @@ def interval(values: np.ndarray, clusters: np.ndarray) -> float | None:
         return None
     totals = np.bincount(members, values - values.mean())
     error = np.sqrt(len(labels) / (len(labels) - 1) * np.sum(totals**2)) / len(values)
-    return float(stats.t.ppf(0.975, len(labels) - 1) * error)
+    return float(special.stdtrit(len(labels) - 1, 0.975) * error)
 
 
 def differences(comparison: Comparison) -> list[Row]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from ldct_ext.physics.projection import Sinogram, back_project, kernel_amplitude
+from ldct_ext.physics.sampling import enlarged
 from ldct_ext.physics.simulation import BOWTIE, MODULATION
 from ldct_ext.scans.values import AIR_HU, FLOOR_HU
 
@@ -47,11 +47,11 @@ def body_phantom(size: int = 512) -> np.ndarray:
 def noise_fields(hu: np.ndarray, spacing_mm: float, seeds: Iterable[int], cutoff: float = 0.35) -> Iterator[np.ndarray]:
     """For each seed, the noise that a scanner would add to the phantom, scaled to 1 HU over the body."""
     sinogram = Sinogram.of(hu, spacing_mm)
-    deviation = sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION))
+    deviation = enlarged(sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION)), hu.shape)
     amplitude = kernel_amplitude(hu.shape, cutoff, order=2.5)
     for seed in seeds:
-        white = torch.randn(hu.shape, generator=torch.Generator().manual_seed(seed))
-        noise = back_project(white, amplitude, deviation).numpy()
+        white = np.random.default_rng(seed).standard_normal(hu.shape, dtype=np.float32)
+        noise = back_project(white, amplitude, deviation)
         yield noise / noise[hu > -500].std()
 
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
-import torch
 
 from ldct_ext.errors import InputError
-from ldct_ext.physics.projection import Sinogram, back_project, enlarged, frequencies, principal_mixes
+from ldct_ext.physics.projection import Sinogram, back_project, frequencies, principal_mixes
+from ldct_ext.physics.sampling import enlarged
 from ldct_ext.physics.texture import measure_texture
 from ldct_ext.scans.stack import Stack
 from ldct_ext.scans.values import keep_unmeasured
@@ -24,11 +24,10 @@ def noise_like(hu: np.ndarray, spacing_mm: float, white: np.ndarray) -> np.ndarr
         return np.zeros_like(hu)
     sinogram = Sinogram.of(hu, spacing_mm)
     block = max(1, max(hu.shape) // BLOCKS_A_SIDE)
-    deviation = sinogram.coarse_deviation(sinogram.ray_variance(BOWTIE, MODULATION), block)
-    deviation /= deviation[:, *(texture.centres.T // block)].square().mean().sqrt()
+    deviation = sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION), block)
+    deviation /= np.sqrt(np.square(deviation[:, *(texture.centres.T // block)]).mean())
     mixes, maps = principal_mixes(deviation)
-    amplitude = torch.from_numpy(texture.amplitude(frequencies(hu.shape)[0].numpy())).float()
-    return back_project(torch.from_numpy(white).float(), amplitude, enlarged(maps, hu.shape), mixes).numpy()
+    return back_project(white, texture.amplitude(frequencies(hu.shape)[0]), enlarged(maps, hu.shape), mixes)
 
 
 @lru_cache(4)  # a slice starts with the field that the one before it ended with

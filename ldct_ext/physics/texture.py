@@ -1,6 +1,8 @@
 """Measure a slice's own noise in its flattest tissue."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -28,7 +30,7 @@ def _window_sums(image: np.ndarray, weights: np.ndarray, step: int = 1) -> np.nd
     """The sum under a square window with these weights along each side, at every `step`-th place where it fits."""
     for _ in range(2):
         places = len(image) - len(weights) + 1
-        image = np.sum([weight * image[n : n + places : step] for n, weight in enumerate(weights)], axis=0).T
+        image = reduce(iadd, (weight * image[n : n + places : step] for n, weight in enumerate(weights))).T
     return image
 
 
