@@ -38,7 +38,7 @@ package: .venv-deploy/installed
 	cp ldct_ext/deploy/__main__.py ldct_ext/deploy/requirements.txt build/deploy
 	.venv-deploy/bin/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" >> build/deploy/requirements.txt
 	$(DEPLOY) monai-deploy package build/deploy --config ldct_ext/deploy/app.yaml --models build/models \
-		--tag ldct:0.5.0 --platform x86_64 --sdk monai-deploy $(PACKAGE_OPTIONS)
+		--tag ldct:0.6.0 --platform x86_64 --sdk monai-deploy $(PACKAGE_OPTIONS)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -74,7 +74,7 @@ def test_an_old_run_resumes(ldct, routine, name, own_config):
 
 
 @pytest.mark.parametrize("name", ["ldct_ddpm", "cecdm"])
-@pytest.mark.parametrize("version", ["0.3.0", "0.4.0"])
+@pytest.mark.parametrize("version", ["0.3.0", "0.4.0", "0.5.0"])
 def test_a_later_run_gives_its_pixels_and_resumes_with_no_upgrade(routine, version, name):
     run, pixels = Path(version, name), np.load(f"{version}/pixels.npz")
     assert np.abs(pixels[name] - pixels["input"]).max() > 3
