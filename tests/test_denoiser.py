@@ -264,11 +264,10 @@ def test_a_bundle_with_a_part_that_a_recording_would_not_follow_runs_in_pytorch(
     assert not isinstance(quickest_denoiser(tmp_path / "bundle", device="cpu"), RecordedDenoiser)
 
 
-def test_the_other_commands_need_no_pytorch_either(tmp_path):
+def test_nor_do_simulation_and_evaluation(tmp_path):
     for dose in ("low", "full"):
         ct_series(tmp_path / "pair" / dose, noise={"low": 25, "full": 10}[dose])
     assert without_pytorch("simulate", tmp_path / "pair/full", tmp_path / "lowered", "--dose", "0.5")
     assert without_pytorch(
         "evaluate", tmp_path / "pair/low", "--reference", tmp_path / "pair", "--output", tmp_path / "e"
     )
-    assert without_pytorch("qa", tmp_path / "qa", "--slices", "2", *ON_CPU)

@@ -44,18 +44,20 @@ def body_phantom(size: int = 512) -> np.ndarray:
     return ndimage.gaussian_filter(hu, 0.8)
 
 
-def noise_fields(hu: np.ndarray, spacing_mm: float, seeds: Iterable[int], cutoff: float = 0.35) -> Iterator[np.ndarray]:
-    """For each seed, the noise that a scanner would add to the phantom, scaled to 1 HU over the body."""
+def noise_fields(
+    hu: np.ndarray, spacing_mm: float, whites: Iterable[np.ndarray], cutoff: float = 0.35
+) -> Iterator[np.ndarray]:
+    """From each slice of white noise, what a scanner would add to the phantom, scaled to 1 HU over the body."""
     sinogram = Sinogram.of(hu, spacing_mm)
     deviation = enlarged(sinogram.sector_deviation(sinogram.ray_variance(BOWTIE, MODULATION)), hu.shape)
     amplitude = kernel_amplitude(hu.shape, cutoff, order=2.5)
-    for seed in seeds:
-        white = np.random.default_rng(seed).standard_normal(hu.shape, dtype=np.float32)
+    for white in whites:
         noise = back_project(white, amplitude, deviation)
         yield noise / noise[hu > -500].std()
 
 
 def scanned(hu: np.ndarray, spacing_mm: float, noise_hu: float, seed: int = 0, cutoff: float = 0.35) -> np.ndarray:
     """The phantom as a scanner would give it, with `noise_hu` of noise over the body."""
-    (noise,) = noise_fields(hu, spacing_mm, [seed], cutoff)
+    white = np.random.default_rng(seed).standard_normal(hu.shape, dtype=np.float32)
+    (noise,) = noise_fields(hu, spacing_mm, [white], cutoff)
     return np.maximum(hu + noise_hu * noise, FLOOR_HU)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil
 
 import numpy as np
+import torch
 from scipy import ndimage, special
 
 from ldct_ext.physics.phantom import noise_fields
@@ -76,7 +77,9 @@ def regions(slices: Iterable[np.ndarray], sites: Iterable[tuple[int, int]]) -> n
 def simulated_tests(process: Process, count: int, doses: Iterable[float] = DOSES) -> list[SimulatedResult]:
     """All doses have the same `count` slices of noise, scaled."""
     water = _blurred(AIR_HU * (1 - _disc(RADII, WATER_MM)))
-    noise = np.array(list(noise_fields(water, SPACING_MM, range(count))))
+    # Another generator would start sooner, but would move every user's baseline figures.
+    whites = (torch.randn(water.shape, generator=torch.Generator().manual_seed(n)).numpy() for n in range(count))
+    noise = np.array(list(noise_fields(water, SPACING_MM, whites)))
     return [
         _measured(process, dose, np.maximum(water + noise * (FULL_DOSE_NOISE_HU / dose**0.5), FLOOR_HU))
         for dose in doses
