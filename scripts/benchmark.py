@@ -128,6 +128,19 @@ def bundle_run(name: str, config: str, data: Path, output: Path, *options: objec
     return [sys.executable, "-m", "monai.bundle", "run", name, *paths, *options]
 
 
+def in_turns(inputs: Inputs, out: Path, rounds: int = 5) -> list[Row]:
+    """The default and RED-CNN by turns, since a shared machine's speed changes from minute to minute."""
+    rows: list[Row] = []
+    for _ in range(rounds):
+        peer, seconds = time_peers(inputs.frames[0].hu(), ["RED-CNN"])["RED-CNN"], []
+        for size in (1, 301):
+            shutil.rmtree(out, ignore_errors=True)
+            seconds.append(run([*LDCT, "denoise", inputs.series(size), out])[0])
+        each = 1000 * (seconds[1] - seconds[0]) / 300
+        rows.append({"RED-CNN ms": peer, "ldct denoise, ms each further": each, "ratio": peer / each})
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scan", type=Path, metavar="SCAN")
@@ -192,6 +205,7 @@ def main() -> None:
                 cells = (name, "{}, {}".format(*sizes), small, large, each, f"{small_peak:.0f}, {peak:.0f}", note)
                 rows.append(dict(zip(COLUMNS, cells, strict=True)))
                 print(rows[-1], file=sys.stderr)
+        rounds = in_turns(inputs, out) if re.search(options.only, "in turns") else []
         errors = []
         if ON_GPU and re.search(options.only, "precision"):
             errors = half_precision(find_series(series(48)).whole()[0].stacks[0][0])
@@ -202,7 +216,10 @@ def main() -> None:
         print(f"import {package}: {run([sys.executable, '-c', f'import {package}'])[0]:.2f} s")
     print(f"ldct --help: {run([*LDCT, '--help'])[0]:.2f} s")
     if re.search(options.only, "peers"):
-        print(f"\n{markdown(time_peers(inputs.frames[0].hu()), {'network alone': '', 'ms a slice': '.2f'})}")
+        peers = [{"network alone": name, "ms a slice": ms} for name, ms in time_peers(inputs.frames[0].hu()).items()]
+        print(f"\n{markdown(peers, {'network alone': '', 'ms a slice': '.2f'})}")
+    if rounds:
+        print(f"\n{markdown(rounds, dict.fromkeys(rounds[0], '.1f'))}")
     if errors:
         print(f"\n{markdown(errors, dict.fromkeys(errors[0], '.2f') | {'settings': ''})}")
 

@@ -4,7 +4,7 @@ import importlib.util
 import runpy
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,6 @@ from monai.networks.schedulers import DDIMScheduler
 from ldct_ext.bundle import find_bundle, load_denoiser, read_config
 from ldct_ext.denoiser.devices import choose_device
 from ldct_ext.diffusion import ColdInferer
-from ldct_ext.evaluation.comparison import Row
 
 
 def _network(bundle: str, *overlays: str) -> Any:
@@ -41,7 +40,8 @@ def _stock_monai(images: torch.Tensor, network: Any, steps: int = 25) -> torch.T
 
 
 @torch.inference_mode()
-def time_peers(hu: np.ndarray) -> list[Row]:
+def time_peers(hu: np.ndarray, only: Collection[str] = ()) -> dict[str, float]:
+    """Milliseconds a slice, by the name of the network."""
     device = choose_device()
     on_gpu = device.type == "cuda"
     torch.backends.cudnn.benchmark = True
@@ -67,11 +67,12 @@ def time_peers(hu: np.ndarray) -> list[Row]:
     ours, three = load_denoiser(), images.repeat(1, 3, 1, 1)
     cold = partial(ColdInferer(1), three), partial(ColdInferer(10), three)
     stock = partial(_stock_monai, images / 4096, steps=1), partial(_stock_monai, images / 4096)
-    times = {
-        "ldct_ddpm, 1 step": best(ours.network, partial(ours.inferer, images.repeat(1, 2 * ours.reach + 1, 1, 1))),
-        "RED-CNN": best(_redcnn(), lambda network: network(images / 1000)),
-        "CoreDiff-style, 10 steps": best(_network("cecdm", "paper", "corediff"), *cold),
-        "Stock MONAI, 25 steps": best(_network("ldct_ddpm", "paper").backbone, *stock),
+    peers: dict[str, tuple] = {
+        "ldct_ddpm, 1 step": (ours.network, partial(ours.inferer, images.repeat(1, 2 * ours.reach + 1, 1, 1))),
+        "RED-CNN": (_redcnn(), lambda network: network(images / 1000)),
+        "CoreDiff-style, 10 steps": (_network("cecdm", "paper", "corediff"), *cold),
+        "Stock MONAI, 25 steps": (_network("ldct_ddpm", "paper").backbone, *stock),
     }
+    times = {name: best(*peers[name]) for name in only or peers}
     torch.backends.cudnn.benchmark = False
-    return [{"network alone": name, "ms a slice": value} for name, value in times.items()]
+    return times
