@@ -41,10 +41,10 @@ LDCT = [sys.executable, "-m", "ldct_ext"]
 Command = Sequence[object]
 MODULE = """import sys, numpy, torch, ldct_ext
 ldct_ext.load_denoiser()(torch.from_numpy(numpy.load(sys.argv[1])), (2, 0.7, 0.7))"""
-EXPORTED = """import pathlib, sys, numpy
-from ldct_ext.denoiser.runtime import open_graph
+EXPORTED = """import sys, numpy
+from ldct_ext.denoiser.runtime import load_runtime
 inputs = {"hu": numpy.load(sys.argv[1]), "spacing": numpy.float32([2, 0.7, 0.7])}
-open_graph(pathlib.Path(sys.argv[2]).read_bytes()).run(None, inputs)"""
+load_runtime().InferenceSession(sys.argv[2]).run(None, inputs)"""
 ON_GPU = torch.cuda.is_available()
 
 

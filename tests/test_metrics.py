@@ -6,6 +6,7 @@ from unittest.mock import MagicMock, patch
 import numpy as np
 import pytest
 import torch
+from monai.metrics import PSNRMetric, SSIMMetric
 from samples import noisy
 from scipy import ndimage, stats
 from skimage import metrics as skimage_metrics
@@ -39,6 +40,14 @@ def test_agreement(protocol, shape, blur):
     image, reference = (noisy(*seed_and_noise, shape[0])[:, : shape[1]] for seed_and_noise in ((0, 40), (1, 10)))
     pair = to_unit(ndimage.gaussian_filter(image, blur), FIXED[protocol]), to_unit(reference, FIXED[protocol])
     assert scorer(pair[1])(pair[0]) == pytest.approx(oracles(*pair), abs=1e-3)
+
+
+def test_psnr_and_ssim_are_monais():
+    image, reference = (to_unit(noisy(seed, 30), FIXED["redcnn"]) for seed in (0, 1))
+    scores, pair = scorer(reference)(image), [torch.from_numpy(each)[None, None] for each in (image, reference)]
+    wanted = [float(metric(*pair)) for metric in (PSNRMetric(1), SSIMMetric(2))]
+    assert [scores["psnr"], scores["ssim"]] == pytest.approx(wanted, abs=1e-3)
+    assert scorer(reference)(reference)["psnr"] == pytest.approx(100)
 
 
 def test_intervals_are_t_intervals_over_patients():
