@@ -196,6 +196,12 @@ def test_no_part_of_the_network_is_dead_or_near_the_end_of_float16(bundle):
     assert max(peaks) < 2000
 
 
+def test_a_hook_on_the_backbone_is_run():
+    denoiser, hu = load_denoiser(device="cpu"), torch.tensor(noisy())
+    denoiser.network.backbone.register_forward_hook(lambda _, __, residuals: 0 * residuals)
+    assert torch.allclose(denoiser(hu, 1), hu, atol=0.01)
+
+
 @each_bundle
 def test_a_recording_gives_the_modules_pixels(bundle):
     recording, module = quickest_denoiser(bundle, device="cpu"), load_denoiser(bundle, device="cpu")

@@ -56,7 +56,9 @@ class Adapter(nn.Module):
         self, channels: list[Tensor], time: Tensor, context: Tensor | None = None, geometry: Tensor | None = None
     ) -> Tensor:
         if hasattr(self.backbone, "stage_widths"):  # TorchScript can tell modules apart only by their attributes
-            return self.backbone.on_parts(channels, time, context, geometry)  # type: ignore[operator]
+            if torch.jit.is_tracing():  # only then, since this passes by any hook or subclass on `forward`
+                return self.backbone.on_parts(channels, time, context, geometry)  # type: ignore[operator]
+            return self.backbone(torch.cat(channels, dim=1), time, context, geometry)
         else:
             padded = pad_to_multiple(torch.cat(channels, dim=1), self.multiple)
             if hasattr(self.backbone, "time_embed"):

@@ -25,8 +25,8 @@ class Stem(nn.Conv2d):
 
     def forward(self, parts: list[Tensor]) -> Tensor:  # type: ignore[override]
         if not torch.jit.is_tracing():
-            images = torch.cat(parts, dim=1).contiguous(memory_format=torch.channels_last)
-            return self._conv_forward(images, self.weight, self.bias)
+            images = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+            return self._conv_forward(images.contiguous(memory_format=torch.channels_last), self.weight, self.bias)
         weights = self.weight.split([int(part.shape[1]) for part in parts], dim=1)
         features = self._conv_forward(parts[0], weights[0], self.bias)
         for n in range(1, len(parts)):
