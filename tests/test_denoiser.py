@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -194,6 +195,13 @@ def test_no_part_of_the_network_is_dead_or_near_the_end_of_float16(bundle):
             with layer.register_forward_hook(lambda _, __, output: peaks.append(output.abs().max()) or 0 * output):
                 assert (denoiser.one_slice(array_stack(hu.numpy(), (1, 1, 1)), 3) - wanted.numpy()).std() > 1e-4, name
     assert max(peaks) < 2000
+
+
+def test_pytorchs_thread_count_is_left_as_it_was():
+    cores = torch.get_num_threads()
+    load_denoiser(device="cpu")(torch.tensor(noisy()), 1)
+    with ThreadPoolExecutor(1) as new_thread:
+        assert torch.get_num_threads() == new_thread.submit(torch.get_num_threads).result() == cores
 
 
 def test_a_hook_on_the_backbone_is_run():
